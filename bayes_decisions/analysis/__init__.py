@@ -1,0 +1,1 @@
+"""Questions about a decision: evaluation, curves, value of information."""

@@ -1,0 +1,1 @@
+"""The decision stage: from draws and a loss to actions."""

@@ -1,0 +1,1 @@
+"""Whatever the user brings becomes checked, labelled draws."""

@@ -1,0 +1,24 @@
+"""The names by which the two stages understand each other's xarray objects."""
+
+from typing import Final, Literal
+
+STATE: Final = "state"
+ACTION: Final = "action"
+REPLICATE: Final = "replicate"
+CI_BOUND: Final = "ci_bound"
+#: The case dim of rows that came without a name.
+OBS: Final = "obs"
+#: Dims with a meaning in the decision stage, which no row or case dim may be called.
+RESERVED_DIMS: Final = frozenset({"chain", "draw", "sample", STATE, ACTION, REPLICATE, CI_BOUND})
+
+#: The choice of a case that is passed to a human.
+REJECT: Final = "reject"
+
+#: Attribute of a prediction and of its variables: the number of divergent transitions in its trace.
+DIVERGENCES: Final = "divergences"
+
+#: Attribute of predicted outcomes and of their ``replicate`` coordinate, which keeps it through arithmetic.
+NODES: Final = "nodes"
+#: ``"continuous"``: ascending weighted nodes that stand for a density. ``"discrete"``: the values of a discrete
+#: outcome with their probabilities. Both are row by row. ``"random"``: equally weighted joint samples.
+NodeKind = Literal["continuous", "discrete", "random"]

@@ -1,0 +1,64 @@
+"""The errors and the warning that this package raises, and the wording that their messages share."""
+
+import difflib
+import importlib
+import inspect
+import os
+import warnings
+from collections.abc import Iterable
+from types import ModuleType
+from typing import Any
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+
+
+class InputError(ValueError):
+    """An argument cannot be used as given. The message names it, the place, and the fix."""
+
+
+class ModelError(ValueError):
+    """A PyMC model cannot be treated rightly. The message says what to change."""
+
+
+class DecisionWarning(UserWarning):
+    """A result was computed, but there is a reason to doubt it."""
+
+
+def warn(message: str) -> None:
+    """Issue a `DecisionWarning` that points at the caller's own line."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, DecisionWarning, stacklevel=level)
+
+
+def plain(value: Any) -> Any:
+    """A NumPy scalar as the Python value that a user would type."""
+    if isinstance(value, tuple):
+        return tuple(plain(part) for part in value)
+    kind = getattr(getattr(value, "dtype", None), "kind", None)
+    return value.item() if kind is not None and kind not in "mM" and value.ndim == 0 else value
+
+
+def listing(values: Iterable[Any], most: int = 8) -> str:
+    """Labels as a list for a message, cut short when they are many."""
+    values = list(values)
+    shown = ", ".join(repr(plain(value)) for value in values[:most])
+    return f"[{shown}]" if len(values) <= most else f"[{shown}, ... and {len(values) - most:,} more]"
+
+
+def suggestion(wrong: Any, choices: Iterable[Any]) -> str:
+    """``" Did you mean 'x'?"`` for the choice nearest to `wrong`, or nothing if none is near."""
+    by_text = {str(choice).strip().casefold(): choice for choice in choices}
+    near = difflib.get_close_matches(str(wrong).strip().casefold(), by_text, n=1)
+    return f" Did you mean {plain(by_text[near[0]])!r}?" if near else ""
+
+
+def require(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(
+            f'{purpose} needs {module.partition(".")[0]}. Install it with: pip install "bayes-decisions[{extra}]"'
+        ) from error

@@ -1,0 +1,1 @@
+"""The inference stage: the only code that imports PyMC or PyTensor."""

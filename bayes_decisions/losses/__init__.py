@@ -1,0 +1,1 @@
+"""Loss matrices, loss functions and risk criteria."""
