@@ -59,6 +59,7 @@ def require(module: str, extra: str, purpose: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
+        command = f'pip install "bayes-decisions[{extra}]"'
         raise ImportError(
-            f'{purpose} needs {module.partition(".")[0]}. Install it with: pip install "bayes-decisions[{extra}]"'
+            f"{purpose} needs {module.partition('.')[0]}. Install it with: {command}"
         ) from error

@@ -19,6 +19,7 @@ DIVERGENCES: Final = "divergences"
 
 #: Attribute of predicted outcomes and of their ``replicate`` coordinate, which keeps it through arithmetic.
 NODES: Final = "nodes"
-#: ``"continuous"``: ascending weighted nodes that stand for a density. ``"discrete"``: the values of a discrete
-#: outcome with their probabilities. Both are row by row. ``"random"``: equally weighted joint samples.
+#: ``"continuous"``: ascending weighted nodes that stand for a density. ``"discrete"``: the values of a
+#: discrete outcome with their probabilities. Both are row by row. ``"random"``: equally weighted joint
+#: samples.
 NodeKind = Literal["continuous", "discrete", "random"]
