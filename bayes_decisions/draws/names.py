@@ -8,8 +8,10 @@ REPLICATE: Final = "replicate"
 CI_BOUND: Final = "ci_bound"
 #: The case dim of rows that came without a name.
 OBS: Final = "obs"
+#: The names that mark a dim as running over draws.
+SAMPLE_DIMS: Final = ("chain", "draw", "sample")
 #: Dims with a meaning in the decision stage, which no row or case dim may be called.
-RESERVED_DIMS: Final = frozenset({"chain", "draw", "sample", STATE, ACTION, REPLICATE, CI_BOUND})
+RESERVED_DIMS: Final = frozenset({*SAMPLE_DIMS, STATE, ACTION, REPLICATE, CI_BOUND})
 
 #: The choice of a case that is passed to a human.
 REJECT: Final = "reject"

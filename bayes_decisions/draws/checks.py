@@ -1,0 +1,81 @@
+"""Checks of values that name the place of the first bad one."""
+
+import numbers
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayes_decisions.errors import InputError, plain
+
+#: How far class probabilities may sum from 1: enough for float32, and for text with six figures.
+SUM_TOLERANCE = 1e-5
+#: How far a probability may fall outside [0, 1] by rounding.
+RANGE_TOLERANCE = 5e-7
+
+
+def check_numeric(array: Any, name: str) -> None:
+    """Refuse an array that does not hold real numbers."""
+    if getattr(array.dtype, "kind", "O") not in "biuf":
+        raise InputError(f"{name} must hold numbers, but its dtype is {array.dtype}.")
+
+
+def check_number(value: Any, name: str, low: float = -np.inf, high: float = np.inf) -> float:
+    """One finite number between `low` and `high`, both allowed."""
+    number = plain(value)
+    if isinstance(number, bool) or not isinstance(number, numbers.Real) or not np.isfinite(float(number)):
+        raise InputError(f"{name} must be one finite number; got {value!r}.")
+    if not low <= float(number) <= high:
+        span = f"at least {low:g}" if high == np.inf else f"between {low:g} and {high:g}"
+        raise InputError(f"{name} must be {span}; got {number!r}.")
+    return float(number)
+
+
+def first_bad(
+    array: xr.DataArray, bad: Any, offsets: Mapping[Hashable, int] | None = None
+) -> tuple[Any, str]:
+    """The first value where `bad` holds, and its place as ``" at obs='a', draw=3"``.
+
+    `offsets` are the positions at which `array` starts within a larger one.
+    """
+    position = np.unravel_index(int(np.argmax(np.asarray(bad))), array.shape)
+    parts = [
+        f"{dim}={plain(array.indexes[dim][i]) if dim in array.indexes else int(i) + (offsets or {}).get(dim, 0)!r}"
+        for dim, i in zip(array.dims, position, strict=True)
+    ]
+    return plain(array.to_numpy()[position]), " at " + ", ".join(parts) if parts else ""
+
+
+def check_finite(array: xr.DataArray, name: str, offsets: Mapping[Hashable, int] | None = None) -> None:
+    """Refuse NaN and infinite values."""
+    if array.dtype.kind != "f":
+        return
+    finite = np.isfinite(array.to_numpy())
+    if not finite.all():
+        value, place = first_bad(array, ~finite, offsets)
+        shown = "NaN" if np.isnan(value) else f"infinite ({value})"
+        raise InputError(f"{name} is {shown}{place}. Every value must be finite; none is skipped.")
+
+
+def check_probabilities(
+    array: xr.DataArray, dim: Hashable | None, name: str, offsets: Mapping[Hashable, int] | None = None
+) -> None:
+    """Refuse probabilities that are not finite, lie outside [0, 1], or do not sum to 1 along `dim`."""
+    check_finite(array, name, offsets)
+    values = array.to_numpy()
+    if (bad := values < -RANGE_TOLERANCE).any():
+        value, place = first_bad(array, bad, offsets)
+        raise InputError(f"{name} has the negative probability {value:.6g}{place}. Are these logits or logs?")
+    if dim is None:
+        if (bad := values > 1 + RANGE_TOLERANCE).any():
+            value, place = first_bad(array, bad, offsets)
+            raise InputError(f"{name} has the probability {value:.6g}{place}; it must be between 0 and 1.")
+        return
+    total = array.astype(float).sum(dim)
+    if (bad := abs(total.to_numpy() - 1) > SUM_TOLERANCE).any():
+        value, place = first_bad(total, bad, offsets)
+        raise InputError(
+            f"{name}: the probabilities along {dim!r} must sum to 1, but sum to {value:.7g}{place}. "
+            "Include every state; if they were rounded, divide them by their sum."
+        )

@@ -1,0 +1,125 @@
+"""Checking and matching labels. Nothing here drops a label or guesses one."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayes_decisions.errors import InputError, listing, plain, suggestion
+
+#: The dim of a pandas index without a name, until it is matched to a case dim.
+UNNAMED = "index"
+
+
+def read_labels(labels: Any, name: str) -> list[Any]:
+    """A non-empty list of distinct, plain labels."""
+    if isinstance(labels, xr.DataArray):
+        labels = labels.to_numpy()
+    if isinstance(labels, str | bytes | set | frozenset) or not isinstance(labels, Iterable):
+        raise InputError(f"{name} must be a list of labels, in order; got {labels!r}.")
+    found = [plain(label) for label in labels]
+    if not found:
+        raise InputError(f"{name} is empty; give at least one label.")
+    for label in found:
+        if not isinstance(label, Hashable) or (pd.api.types.is_scalar(label) and pd.isna(label)):
+            raise InputError(f"{name} holds {label!r}, which cannot be a label; use text or a number.")
+    check_unique(pd.Index(object_array(found), dtype=object), name)
+    return found
+
+
+def check_unique(index: pd.Index, name: str) -> None:
+    """Refuse an index with a duplicate label."""
+    if not index.is_unique:
+        repeated = plain(index[index.duplicated()][0])
+        raise InputError(f"{name} has the duplicate label {repeated!r}; each label must occur once.")
+
+
+def object_array(labels: Sequence[Any]) -> np.ndarray:
+    """The labels as a vector of objects, tuples kept whole."""
+    return np.fromiter(labels, dtype=object, count=len(labels))
+
+
+def label_array(labels: Sequence[Any]) -> np.ndarray:
+    """The labels as a coordinate: numeric where all are numbers, and never coerced to text."""
+    kinds = {type(label) for label in labels}
+    return np.array(labels) if kinds <= {int, float} or kinds == {bool} else object_array(labels)
+
+
+def reordering(have: pd.Index, want: pd.Index, name: str, dim: Hashable, other: str) -> np.ndarray | None:
+    """The positions that put `have` in the order of `want`, or None if it is in that order already.
+
+    The two must hold the same labels. `name` and `other` say whose they are.
+    """
+    if have.equals(want):
+        return None
+    check_unique(have, f"{name}, along {dim!r},")
+    positions = have.get_indexer(want) if have.nlevels == want.nlevels else np.full(len(want), -1)
+    if (positions < 0).any():
+        missing = plain(want[int(np.argmax(positions < 0))])
+        spare = have.delete(positions[positions >= 0])[:1000]
+        raise InputError(
+            f"{name} has no label {missing!r} along {dim!r}, which {other} has; "
+            f"its labels are {listing(have)}.{suggestion(missing, spare)} Give both the same labels."
+        )
+    if len(have) > len(want):
+        raise InputError(
+            f"{name} has the labels {listing(have.delete(positions))} along {dim!r}, which {other} lacks. "
+            "Select the same labels in both."
+        )
+    return positions
+
+
+def same_labels(first: pd.Index, second: pd.Index) -> bool:
+    """Whether two indexes hold the same distinct labels, in any order."""
+    if len(first) != len(second) or first.nlevels != second.nlevels or not first.is_unique:
+        return False
+    return bool(second.is_unique and (first.get_indexer(second) >= 0).all())
+
+
+def index_coords(index: pd.Index, dim: Hashable) -> Mapping[Hashable, Any]:
+    """A pandas index as the coordinates of `dim`."""
+    if isinstance(index, pd.MultiIndex):
+        names = [f"{dim}_level_{i}" if name is None else name for i, name in enumerate(index.names)]
+        return xr.Coordinates.from_pandas_multiindex(index.set_names(names), dim)
+    if isinstance(index.dtype, pd.StringDtype | pd.CategoricalDtype):
+        return {dim: index.to_numpy()}
+    return {dim: index.rename(dim)}
+
+
+def from_pandas(
+    value: pd.Series | pd.DataFrame, name: str, dim: str, columns: Hashable = None
+) -> xr.DataArray:
+    """A Series or DataFrame as a DataArray. Its index is the dim of its own name, else `dim`."""
+    row = dim if value.index.name is None else value.index.name
+    if row == columns:
+        raise InputError(
+            f"The index of {name} is called {row!r}, but its columns must be those. Transpose it."
+        )
+    data = value.to_numpy()
+    if data.dtype == object:
+        data = _narrowed(data)
+    array = xr.DataArray(data, dims=(row, columns)[: data.ndim], coords=index_coords(value.index, row))
+    if isinstance(value, pd.DataFrame):
+        array = array.assign_coords({columns: label_array(read_labels(value.columns, f"{name}'s columns"))})
+    return array
+
+
+def _narrowed(data: np.ndarray) -> np.ndarray:
+    """Objects that are all numbers or all booleans, as nullable columns give, in a NumPy dtype."""
+    kind = pd.api.types.infer_dtype(data.ravel(), skipna=True)
+    missing = pd.isna(data)
+    if kind not in ("boolean", "integer", "floating", "mixed-integer-float", "decimal"):
+        return data
+    if missing.any():
+        return np.where(missing, np.nan, data).astype(float)
+    return data.astype({"boolean": bool, "integer": int}.get(kind, float))
+
+
+def as_dims(dims: Hashable | Iterable[Hashable], name: str) -> tuple[Hashable, ...]:
+    """One dim name or several, as a tuple."""
+    found = tuple(dims) if isinstance(dims, Iterable) and not isinstance(dims, str) else (dims,)
+    if len(set(found)) < len(found):
+        raise InputError(f"{name} names a dim twice: {listing(found)}.")
+    return found
