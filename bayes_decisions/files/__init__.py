@@ -1,1 +1,1 @@
-"""Reading and writing files."""
+"""Reading the files that people bring, and writing results."""

@@ -1,0 +1,97 @@
+"""`read_draws`: whatever files hold the draws become one trace."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import xarray as xr
+
+from bayes_decisions.errors import InputError
+from bayes_decisions.files.cmdstan import Chain, is_cmdstan, join_chains, read_chain
+from bayes_decisions.files.draw_tables import Table, join_tables, read_parquet_table, read_text_table
+from bayes_decisions.files.numbers import check_decimal
+from bayes_decisions.files.sources import PathLike, all_existing, kind_of, read_text
+from bayes_decisions.files.traces import Chunks, check_chunks, join_traces, read_trace
+
+
+def read_draws(
+    paths: PathLike | Iterable[PathLike],
+    *,
+    chunks: Chunks = None,
+    decimal: str | None = None,
+    group: str | None = None,
+) -> xr.DataTree:
+    """Read draws from netCDF, Zarr, CmdStan's CSV files, or plain tables.
+
+    The contents say what a file is. Text files may be compressed with gzip, bzip2 or xz.
+
+    ==================  =================================  =============================================
+    File                Gives                              Several files
+    ==================  =================================  =============================================
+    netCDF, Zarr        Its groups, as saved               Other groups, variables or labelled chains
+    CmdStan CSV         ``posterior``, ``sample_stats``    One a chain, in the order given
+    CSV, TSV, Parquet   ``posterior``; a row is a draw     Other columns of the same draws
+    ==================  =================================  =============================================
+
+    Warm-up rows of CmdStan's files are dropped. Columns such as Stan's ``beta.2.1``, or ``beta[2,1]`` in any
+    table, become one array with dims ``beta_dim_0`` and ``beta_dim_1``. Indices that count from 1 give no
+    labels, so ``states=`` names such an axis by position. Missing values are read as NaN.
+
+    Parameters
+    ----------
+    paths : path, or several
+        A pattern such as ``"output_*.csv"`` stands for its matches.
+    chunks : "auto" or mapping, optional
+        Read netCDF or Zarr lazily, as Dask arrays: ``{"obs": 1000}`` puts 1,000 cases, with all their draws,
+        in a chunk. By default all is read at once and the file is closed.
+    decimal : {".", ","}, optional
+        The decimal mark of a text table whose numbers, such as ``1.234``, all have two readings.
+    group : str, optional
+        The group for draws whose file names none. By default ``predictions`` for a saved result of
+        `predict_proba` or `predict_outcomes`, and otherwise ``posterior``.
+
+    Returns
+    -------
+    DataTree
+        On both generations of ArviZ. Variables from CSV and Parquet have dims ``(chain, draw, ...)``.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "psa.csv")
+    ...     _ = path.write_text('"";"cost"\\n"1";10,5\\n"2";11,25\\n')
+    ...     read_draws(path).posterior["cost"].values
+    array([[10.5 , 11.25]])
+    """
+    check_decimal(decimal)
+    check_chunks(chunks)
+    files = all_existing(paths)
+    saved = [path for path in files if kind_of(path) in ("netcdf4", "netcdf3", "zarr")]
+    flat = [path for path in files if path not in saved]
+    if flat and chunks is not None:
+        raise InputError(f"chunks= is for netCDF and Zarr, and {flat[0]} is neither. Leave it out.")
+    if saved and flat:
+        raise _mixed(saved[0], flat[0])
+    if saved:
+        return xr.DataTree.from_dict(join_traces([(path, read_trace(path, chunks, group)) for path in saved]))
+    parts = [_read_flat(path, decimal) for path in flat]
+    chains = [part for part in parts if isinstance(part, Chain)]
+    tables = [part for part in parts if isinstance(part, Table)]
+    if chains and tables:
+        raise _mixed(chains[0].path, tables[0].source)
+    group = group or "posterior"
+    return xr.DataTree.from_dict(join_chains(chains, group) if chains else join_tables(tables, group))
+
+
+def _read_flat(path: Path, decimal: str | None) -> Chain | Table:
+    kind = kind_of(path)
+    if kind == "parquet":
+        return read_parquet_table(path)
+    if kind != "text":
+        raise InputError(f"{path} is a workbook or an archive. Save the draws as CSV, or unpack them.")
+    text = read_text(path)
+    return read_chain(text, path) if is_cmdstan(text) else read_text_table(text, path, decimal)
+
+
+def _mixed(first: object, second: object) -> InputError:
+    return InputError(f"{first} and {second} are files of different kinds. Read each kind on its own.")

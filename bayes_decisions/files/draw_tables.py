@@ -1,0 +1,200 @@
+"""Plain tables of draws, a row a draw: which columns number the rows, and how several tables are joined."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayes_decisions.errors import InputError, listing, plain, require
+from bayes_decisions.files.columns import groups_from
+from bayes_decisions.files.layout import split_lines, tidy
+from bayes_decisions.files.numbers import figure
+from bayes_decisions.files.text_tables import read_frame
+
+# What ArviZ, CmdStanPy and R's posterior and ggmcmc call these columns, the most telling name first.
+_CHAIN = ("chain", ".chain", "chain__")
+_DRAW = (".iteration", "iter__", "draw", ".draw", "draw__")
+_ROW_NAMES = ("", "unnamed: 0", "...1")
+
+
+@dataclass(frozen=True)
+class Table:
+    """Columns of draws, and as `keys` whichever of ``chain``, ``draw`` and ``row`` (a name) the rows have."""
+
+    source: str
+    values: pd.DataFrame
+    keys: pd.DataFrame
+
+
+def read_text_table(text: str, path: Path, decimal: str | None) -> Table:
+    """A CSV or TSV text."""
+    frame = read_frame(*split_lines(text), path, decimal)
+    first = frame.iloc[0, 0]
+    if frame.shape[1] == 1 and isinstance(first, str) and sum(map(bool, map(figure, first.split()))) > 1:
+        raise InputError(f"{path} has spaces between its columns. Save it with commas, semicolons or tabs.")
+    return _table(frame, path)
+
+
+def read_parquet_table(path: Path) -> Table:
+    """A Parquet file, or a folder of them."""
+    arrow = require("pyarrow", "files", "Reading Parquet")
+    try:
+        stored = require("pyarrow.parquet", "files", "Reading Parquet").read_table(path)
+        frame = stored.to_pandas()
+    except (OSError, ValueError, arrow.ArrowException) as error:
+        raise InputError(f"{path} cannot be read as Parquet ({error}). Copy or save it again.") from error
+    if frame.index.names == [None] and (stored.schema.pandas_metadata or {}).get("index_columns"):
+        frame = frame.reset_index(names="", allow_duplicates=True)
+    frame = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
+    frame.columns = pd.Index([tidy(str(name)) for name in frame.columns])
+    if frame.columns.has_duplicates:
+        repeated = frame.columns[frame.columns.duplicated()]
+        raise InputError(f"{path} has the columns {listing(repeated)} twice. Give each its own name.")
+    if frame.empty:
+        raise InputError(f"{path} has no draws.")
+    return _table(pd.DataFrame({name: _plain_column(frame[name], path) for name in frame}), path)
+
+
+def _plain_column(column: pd.Series, path: Path) -> pd.Series:
+    """A column in NumPy's own types, which decimals, categories and nullable integers are not."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        column = pd.Series(np.asarray(column), name=column.name)
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind != "O":
+        return column
+    kind = pd.api.types.infer_dtype(column)
+    if kind == "string":
+        return column
+    if kind not in ("integer", "boolean", "floating", "decimal", "empty"):
+        raise InputError(
+            f"{path}: column {column.name!r} holds neither numbers nor labels. Give each element of an array "
+            "a column of its own, such as theta[1]."
+        )
+    whole = kind in ("integer", "boolean") and not column.hasnans
+    dtype = {"integer": np.int64, "boolean": bool}[kind] if whole else float
+    return pd.Series(column.to_numpy(dtype) if whole else column.to_numpy(dtype, na_value=np.nan))
+
+
+def _table(frame: pd.DataFrame, path: Path) -> Table:
+    """Set apart the columns that number the rows."""
+    frame = frame.reset_index(drop=True)
+    by_name = {name.casefold(): name for name in frame.columns}
+    chain, draw, rows = ([by_name[n] for n in names if n in by_name] for names in (_CHAIN, _DRAW, _ROW_NAMES))
+    if chain and not draw and "iteration" in by_name:
+        draw = [by_name["iteration"]]
+    for name in chain + draw:
+        column = frame[name]
+        labels = name in chain and column.dtype.kind == "O" and not column.isna().any() and column.all()
+        if not (labels or (column.dtype.kind in "iuf" and (column % 1 == 0).all())):
+            raise InputError(
+                f"{path}: a column called {name!r} numbers the rows, so it needs a whole number in each. "
+                "If it is a variable, rename it."
+            )
+    keys = pd.DataFrame({key: frame[names[0]] for key, names in (("chain", chain), ("draw", draw)) if names})
+    keys = keys.reindex(frame.index).astype({key: np.int64 for key in keys if keys[key].dtype.kind == "f"})
+    if draw and (repeats := keys.duplicated()).any():
+        raise InputError(
+            f"{path} has more than one row for {_described(keys[repeats].iloc[0])}. A table needs one row a "
+            "draw, with a column for each element of an array, and a column 'chain' if there are several."
+        )
+    if rows and not draw and frame[rows[0]].is_unique:
+        keys["row"] = frame[rows[0]]
+    return Table(str(path), frame.drop(columns=chain + draw + rows), keys)
+
+
+def _described(key: pd.Series) -> str:
+    return ", ".join(f"{name} {plain(value)!r}" for name, value in key.items())
+
+
+def join_tables(tables: Sequence[Table], group: str) -> dict[str, xr.Dataset]:
+    """The groups of a trace, from tables with other columns of the same draws, or with other chains."""
+    table = _stacked(tables) if _are_other_chains(tables) else _side_by_side(tables)
+    keys, values = table.keys, table.values
+    chain = keys["chain"] if "chain" in keys else pd.Series(0, keys.index)
+    lengths = chain.value_counts().sort_index()
+    if lengths.nunique() > 1:
+        raise InputError(
+            f"{table.source}: chain {plain(lengths.idxmax())!r} has {lengths.max():,} draws and chain "
+            f"{plain(lengths.idxmin())!r} has {lengths.min():,}. Chains must be equally long."
+        )
+    draw = keys["draw"] if "draw" in keys else chain.groupby(chain).cumcount()
+    order = pd.DataFrame({"chain": chain, "draw": draw}).sort_values(["chain", "draw"]).index
+    numbers = draw[order].to_numpy().reshape(len(lengths), -1)
+    draws = numbers[0] if (numbers == numbers[0]).all() else np.arange(numbers.shape[1])
+    return groups_from(
+        values.loc[order], lengths.index.tolist(), draws.tolist(), dotted="lp__" in values, group=group
+    )
+
+
+def _are_other_chains(tables: Sequence[Table]) -> bool:
+    if len(tables) == 1 or not all("chain" in table.keys for table in tables):
+        return False
+    chains = [chain for table in tables for chain in table.keys["chain"].unique()]
+    layouts = {(frozenset(table.values.columns), frozenset(table.keys.columns)) for table in tables}
+    return len(layouts) == 1 and len(set(chains)) == len(chains)
+
+
+def _stacked(tables: Sequence[Table]) -> Table:
+    return Table(
+        " and ".join(table.source for table in tables),
+        pd.concat([table.values for table in tables], ignore_index=True),
+        pd.concat([table.keys for table in tables], ignore_index=True),
+    )
+
+
+def _side_by_side(tables: Sequence[Table]) -> Table:
+    joined = tables[0]
+    for table in tables[1:]:
+        if len(table.values) != len(joined.values):
+            raise InputError(
+                f"{joined.source} has {len(joined.values):,} rows and {table.source} has "
+                f"{len(table.values):,}. Tables are joined row by row, so they need the same draws."
+            )
+        table = _in_order_of(joined, table)
+        shared = joined.values.columns.intersection(table.values.columns)
+        differing = [name for name in shared if not np.all(_same(joined.values[name], table.values[name]))]
+        if differing or len(shared) == table.values.shape[1] == joined.values.shape[1]:
+            raise InputError(
+                f"{joined.source} and {table.source} both have the columns {listing(differing or shared)}. "
+                "If they hold other quantities, rename the columns or read each file alone. If they are "
+                "chains of one run, give each a column 'chain' with a number of its own."
+            )
+        joined = Table(
+            f"{joined.source} and {table.source}",
+            pd.concat([joined.values, table.values.drop(columns=shared)], axis=1),
+            joined.keys.join(table.keys.drop(columns=joined.keys.columns, errors="ignore")),
+        )
+    return joined
+
+
+def _same(first: pd.Series, second: pd.Series) -> pd.Series:
+    return (first == second) | (first.isna() & second.isna())
+
+
+def _only_counts(names: pd.Series) -> bool:
+    """Whether row names merely count the rows: pandas does so from 0, and R from 1."""
+    return any(names.tolist() == list(range(start, start + len(names))) for start in (0, 1))
+
+
+def _in_order_of(first: Table, second: Table) -> Table:
+    """`second` with its rows matched to those of `first`: by label where both have one, else by position."""
+    shared = [key for key in ("chain", "draw", "row") if key in first.keys and key in second.keys]
+    if "draw" in shared and "row" in shared:
+        shared.remove("row")
+    ours, theirs = first.keys[shared], second.keys[shared]
+    if not shared or (ours.to_numpy() == theirs.to_numpy()).all():
+        return second
+    if shared == ["row"] and _only_counts(ours["row"]) and _only_counts(theirs["row"]):
+        return second
+    wanted, offered = pd.MultiIndex.from_frame(ours), pd.MultiIndex.from_frame(theirs)
+    unique = wanted.is_unique and offered.is_unique
+    order = offered.get_indexer(wanted) if unique else np.where((ours == theirs).all(axis=1), 0, -1)
+    if (order < 0).any():
+        raise InputError(
+            f"{first.source} has {_described(ours[order < 0].iloc[0])}, which has no match in "
+            f"{second.source}. Number the rows alike, or drop the numbers to join the tables by position."
+        )
+    values, keys = (part.iloc[order].reset_index(drop=True) for part in (second.values, second.keys))
+    return Table(second.source, values, keys)

@@ -1,0 +1,64 @@
+"""Writing a result as CSV, Parquet or netCDF."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from bayes_decisions.errors import InputError, require
+
+if TYPE_CHECKING:
+    from bayes_decisions.decision.result import Decision
+
+Writer = Callable[["Decision", Path], None]
+#: What a spreadsheet would run. A signed number is only a number.
+_FORMULA = re.compile(r"(?![-+]\d+(\.\d+)?\Z)(\s*[-+=@]|[\t\r])")
+
+
+def writer_for(path: Path) -> Writer:
+    """The function that writes the format which the extension names, with what it needs installed."""
+    extension = path.suffix.lower()
+    if extension == ".csv":
+        return _write_csv
+    if extension in (".parquet", ".pq"):
+        require("pyarrow", "files", "Writing Parquet")
+        return _write_parquet
+    if extension in (".nc", ".nc4", ".netcdf"):
+        for module in ("h5netcdf", "h5py"):
+            require(module, "files", "Writing netCDF")
+        return _write_netcdf
+    raise InputError(f"Cannot write {path}: its extension must be .csv, .parquet or .nc.")
+
+
+def _table(result: "Decision") -> pd.DataFrame:
+    """The summary, with the cases' labels as its first columns."""
+    summary = result.summary()
+    return summary.reset_index(drop=not any(summary.index.names), allow_duplicates=True)
+
+
+def _write_csv(result: "Decision", path: Path) -> None:
+    table = _table(result)
+    for position, dtype in enumerate(table.dtypes):
+        if dtype.kind == "O":
+            table.isetitem(position, table.iloc[:, position].astype(object).map(_as_text))
+    table.rename(columns=_as_text).to_csv(path, index=False, encoding="utf-8", lineterminator="\r\n")
+
+
+def _as_text(cell: Any) -> Any:
+    """A label with an apostrophe before it, where a spreadsheet would take it for a formula."""
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def _write_parquet(result: "Decision", path: Path) -> None:
+    table = _table(result).rename(columns=str)
+    # A column has one type, so choices such as 0, 1 and "reject" are text whether or not a case is rejected.
+    labels = {
+        name: str for name, dtype in table.dtypes.items() if dtype.kind == "O" or name in ("choice", "best")
+    }
+    table.astype(labels).to_parquet(path, engine="pyarrow", index=False)
+
+
+def _write_netcdf(result: "Decision", path: Path) -> None:
+    result.to_dataset().drop_encoding().to_netcdf(path, engine="h5netcdf")

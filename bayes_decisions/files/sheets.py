@@ -1,0 +1,125 @@
+"""A small typed table, from a text file or a workbook, as rows of text that know their place."""
+
+import warnings
+import zipfile
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from bayes_decisions.errors import InputError, listing, require, suggestion
+from bayes_decisions.files.layout import Row, rows_of, split_lines, tidy
+from bayes_decisions.files.sources import kind_of, read_text
+
+MOST_BYTES = 5_000_000
+MOST_CELLS = 100_000
+#: A workbook is zipped XML, which takes many more bytes for a cell than text does.
+_MOST_XML_BYTES = 20_000_000
+_INSTEAD = "A loss table is far smaller: is this the right file? If so, build a LossMatrix from an array."
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """The rows of a file, or of one sheet in it."""
+
+    source: str
+    rows: list[Row]
+    delimiter: str | None = None
+    #: By row number and column, the cells that a workbook holds as numbers, whose text needs no reading.
+    numbers: dict[tuple[int, int], float] = field(default_factory=dict)
+
+    def place(self, row: Row, column: int) -> str:
+        """The file and the cell, for a message."""
+        return f"{self.source}, cell {address(row, column)}"
+
+
+def address(row: Row, column: int) -> str:
+    """A cell's name in a spreadsheet, such as ``B3``."""
+    letters = ""
+    while column >= 0:
+        column, letter = divmod(column, 26)
+        letters, column = chr(ord("A") + letter) + letters, column - 1
+    return f"{letters}{row.number}"
+
+
+def read_sheet(path: Path, sheet: str | None) -> Sheet:
+    """The rows of a CSV or TSV file, or of a workbook's sheet, if it is within the limits."""
+    kind = kind_of(path)
+    if (size := path.stat().st_size) > MOST_BYTES:
+        raise InputError(f"{path} has {size / 1e6:.1f} MB; the limit is {MOST_BYTES / 1e6:g} MB. {_INSTEAD}")
+    if kind == "zip":
+        return _read_workbook(path, sheet)
+    if kind != "text":
+        what = "an old or password-protected Excel file" if kind == "xls" else "not a typed table"
+        raise InputError(f"{path} is {what}. Save the losses as CSV, TSV or xlsx.")
+    if sheet is not None:
+        raise InputError(f"{path} is a text file and has no sheets. Leave out sheet=.")
+    text = read_text(path, MOST_BYTES)
+    if text.count("\n") > 2**20 + 1:  # more than a spreadsheet has rows
+        raise _too_many_cells(path)
+    lines, delimiter = split_lines(text)
+    return Sheet(str(path), list(_limited(rows_of(lines, delimiter, path), path)), delimiter)
+
+
+def _limited(rows: Iterable[Row], path: Path) -> Iterator[Row]:
+    cells = 0
+    for row in rows:
+        cells += row.filled[-1] + 1
+        if cells > MOST_CELLS:
+            raise _too_many_cells(path)
+        yield row
+
+
+def _too_many_cells(path: Path) -> InputError:
+    return InputError(f"{path} is over the limit of {MOST_CELLS:,} cells. {_INSTEAD}")
+
+
+def _read_workbook(path: Path, name: str | None) -> Sheet:
+    openpyxl = require("openpyxl", "files", "Reading xlsx")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            unpacked = sum(member.file_size for member in archive.infolist())
+        if unpacked > _MOST_XML_BYTES:
+            raise InputError(f"{path} unpacks to over the limit of {_MOST_XML_BYTES / 1e6:g} MB. {_INSTEAD}")
+        with path.open("rb") as stream, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="openpyxl")  # about styles and extensions
+            book = openpyxl.load_workbook(stream, read_only=True, data_only=True, keep_links=False)
+            return _chosen_sheet(book.worksheets, name, path)
+    except InputError:
+        raise
+    except Exception as error:  # openpyxl passes on whatever its zip and XML readers raise
+        raise InputError(f"{path} cannot be read as xlsx ({error}). Save it again as xlsx or CSV.") from error
+
+
+def _chosen_sheet(worksheets: list[Any], name: str | None, path: Path) -> Sheet:
+    """The sheet called `name`, or else the only visible one with a table of numbers."""
+    titles = [worksheet.title for worksheet in worksheets]
+    if name is not None:
+        if name not in titles:
+            raise InputError(
+                f"{path} has no sheet {name!r}; its sheets are {listing(titles)}.{suggestion(name, titles)}"
+            )
+        return _sheet(worksheets[titles.index(name)], path)
+    sheets = {each.title: _sheet(each, path) for each in worksheets if each.sheet_state == "visible"}
+    tables = [title for title, sheet in sheets.items() if sum(row.has_figures(1) for row in sheet.rows) > 1]
+    if len(tables) > 1:
+        raise InputError(f"{path} has tables on the sheets {listing(tables)}. Say which with sheet=.")
+    return sheets[tables[0]] if tables else max(sheets.values(), key=lambda sheet: len(sheet.rows))
+
+
+def _sheet(worksheet: Any, path: Path) -> Sheet:
+    numbers: dict[tuple[int, int], float] = {}
+    worksheet.reset_dimensions()  # Some programs state a wrong size, which would cut the table short.
+
+    def rows() -> Iterator[Row]:
+        for number, values in enumerate(worksheet.iter_rows(values_only=True), 1):
+            if values.count(None) == len(values):
+                continue
+            for column, value in enumerate(values):
+                if isinstance(value, int | float) and not isinstance(value, bool):
+                    numbers[number, column] = float(value)
+            row = Row(number, ["" if value is None else tidy(str(value)) for value in values])
+            if row.filled:
+                yield row
+
+    return Sheet(f"{path}, sheet {worksheet.title!r}", list(_limited(rows(), path)), None, numbers)

@@ -1,0 +1,111 @@
+"""From a path to its kind, its bytes and its text."""
+
+import bz2
+import glob
+import gzip
+import json
+import lzma
+import os
+import re
+import zlib
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import IO, Any, Literal
+
+from bayes_decisions.errors import InputError, suggestion
+
+PathLike = str | os.PathLike[str]
+Kind = Literal["netcdf4", "netcdf3", "zarr", "parquet", "zip", "xls", "text"]
+
+_SIGNATURES: dict[bytes, Kind] = {
+    b"\x89HDF": "netcdf4",
+    b"CDF\x01": "netcdf3",
+    b"CDF\x02": "netcdf3",
+    b"PAR1\x15": "parquet",
+    b"PK\x03\x04": "zip",
+    b"\xd0\xcf\x11\xe0": "xls",
+}
+_UNPACKERS: dict[bytes, Callable[..., Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+}
+
+
+def existing(path: PathLike) -> Path:
+    """`path` with ``~`` expanded, if something is there."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"path must be a file's name, not a {type(path).__name__}.")
+    found = Path(os.path.expanduser(path))
+    if not os.path.exists(found):
+        neighbours = os.listdir(found.parent) if os.path.isdir(found.parent) else []
+        raise InputError(f"There is no file {str(path)[:200]!r}.{suggestion(found.name, neighbours)}")
+    return found
+
+
+def all_existing(paths: PathLike | Iterable[PathLike]) -> list[Path]:
+    """The files that one or several paths name. A pattern gives its matches, with 2 before 10."""
+    if (
+        isinstance(paths, Iterable)
+        and not isinstance(paths, str | Mapping)
+        and getattr(paths, "ndim", 1) == 1
+    ):
+        found = [existing(match) for path in paths for match in _matches(path)]
+    else:
+        found = [existing(match) for match in _matches(paths)]
+    if not found:
+        raise InputError("paths is empty. Give at least one file of draws.")
+    for position, path in enumerate(found):
+        if any(path.samefile(earlier) for earlier in found[:position]):
+            raise InputError(f"{path} is given twice, which would count its draws twice. Give it once.")
+    return found
+
+
+def _matches(path: Any) -> list[Any]:
+    if not isinstance(path, str | os.PathLike) or os.path.exists(path):
+        return [path]
+    names = glob.glob(os.path.expanduser(path))
+    return sorted(names, key=lambda name: re.sub(r"\d+", lambda run: run[0].zfill(20), name)) or [path]
+
+
+def kind_of(path: Path) -> Kind:
+    """What a file holds, going by its first bytes: extensions are often wrong."""
+    if not path.is_dir():
+        start = _start(path)
+        return next((kind for mark, kind in _SIGNATURES.items() if start.startswith(mark)), "text")
+    if (path / "zarr.json").exists() or (path / ".zgroup").exists():
+        return "zarr"
+    if path.suffix == ".parquet":
+        return "parquet"
+    raise InputError(f"{path} is a folder and no Zarr store. Name the files in it, such as {path / '*.csv'}.")
+
+
+def read_text(path: Path, most_bytes: int = -1) -> str:
+    """A file's text with ``\\n`` for line ends, unpacked if it is compressed, and cut at `most_bytes`."""
+    start = _start(path)
+    opener = next((opener for mark, opener in _UNPACKERS.items() if start.startswith(mark)), open)
+    try:
+        stream: IO[bytes]
+        with opener(path, "rb") as stream:
+            data = stream.read(most_bytes)
+            if stream.read(1):
+                raise InputError(f"{path} unpacks to more than the limit of {most_bytes / 1e6:g} MB.")
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        raise InputError(f"{path} is damaged or cut short ({error}). Copy or save it again.") from error
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", errors="replace")
+    if "\0" in text:
+        raise InputError(f"{path} is neither a text table nor another format that is read. Save it as CSV.")
+    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+
+
+def _start(path: Path) -> bytes:
+    if not path.is_file():
+        raise InputError(f"{path} is a pipe or a device. Save its contents to a file, and name that.")
+    try:
+        with path.open("rb") as stream:
+            return stream.read(8)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error

@@ -1,0 +1,156 @@
+"""A delimited text of draws becomes a DataFrame, with every cell accounted for."""
+
+import csv
+import io
+import re
+from itertools import islice, product
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from bayes_decisions.errors import InputError
+from bayes_decisions.files.layout import SAMPLE_ROWS, Row, header_position, rows_of, tidy
+from bayes_decisions.files.numbers import decimal_mark, figure, two_readings
+
+#: What stands for a missing value in a column of numbers. It is read as NaN, which decisions refuse.
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "-nan", "+nan", "<na>", "null", "none"}
+_INFINITE = {sign + word for sign, word in product(("", "+", "-"), ("inf", "infinity"))}
+
+
+def read_frame(lines: list[str], delimiter: str, path: Path, decimal: str | None) -> pd.DataFrame:
+    """The table in `lines`, indexed by line number. A first column of row names is called ``""``."""
+    sample = list(islice(rows_of(lines, delimiter, path), SAMPLE_ROWS))
+    if len(sample) < 2:
+        raise InputError(f"{path} has no draws. It needs a header, and under it a row for each draw.")
+    header, *sample = sample[_header_position(sample) :]
+    names = _names(header, sample, path)
+    numbers, body = _body(lines, header.number, delimiter, len(names), path)
+    if not body:
+        raise InputError(f"{path} has no draws under its header on line {header.number}.")
+    decimal = decimal or _sampled_mark(sample, delimiter)
+    frame = _parse(body, delimiter, decimal, path).set_axis(numbers)
+    texts = {
+        column: frame[column].astype(str).map(tidy)
+        for column in frame
+        if frame[column].dtype.kind not in "biuf"
+    }
+    if decimal is None:
+        decimal = decimal_mark((cell for column in texts.values() for cell in column), delimiter)
+    columns: dict[str, pd.Series] = {}
+    for position, name in enumerate(names):
+        cells = texts.get(position)
+        if not name and cells is not None and not cells.any():
+            continue
+        if not name and columns:
+            raise InputError(f"{path}, line {header.number}: column {position + 1} has no name. Give it one.")
+        columns[name] = frame[position] if cells is None else _column(cells, name, decimal, path)
+    return pd.DataFrame(columns)
+
+
+def _header_position(rows: list[Row]) -> int:
+    """R's ``write.table`` gives the row names no header cell, so that its header looks like a title."""
+    if all(row.cells[0] == str(number) for number, row in enumerate(rows[1:], 1)):
+        return 0
+    return header_position(rows)
+
+
+def _names(header: Row, rows: list[Row], path: Path) -> list[str]:
+    names = [header.cells[0].removeprefix("# "), *header.cells[1:]]
+    if all(len(row.cells) == len(names) + 1 and row.cells[0] == str(n) for n, row in enumerate(rows, 1)):
+        names.insert(0, "")
+    given = [name for name in names if name]
+    counted = len(given) > 1 and given == [str(number) for number in range(len(given))]
+    if sum(figure(name) is not None for name in given[:20]) * 2 > len(given[:20]) and not counted:
+        raise InputError(
+            f"{path}, line {header.number}: numbers stand where the header should be. "
+            "Put a row of names, which are not just numbers, above the draws."
+        )
+    if (repeats := pd.Index(given).duplicated()).any():
+        raise InputError(
+            f"{path}, line {header.number}: two columns are called {given[repeats.argmax()]!r}. Rename one."
+        )
+    return names
+
+
+def _body(
+    lines: list[str], start: int, delimiter: str, width: int, path: Path
+) -> tuple[list[int], list[str]]:
+    """The lines of draws and their numbers, each checked to have `width` cells."""
+    numbers, body = [], []
+    empty = re.compile(rf'[\s{re.escape(delimiter)}]*|""(?:{re.escape(delimiter)}"")+')
+    for number, line in enumerate(islice(lines, start, None), start + 1):
+        if empty.fullmatch(line) or (line.startswith("# ") and line.count(delimiter) + 1 != width):
+            continue
+        count = line.count(delimiter) + 1
+        if '"' in line and (count != width or line.count('"') % 2):
+            if line.count('"') % 2:
+                raise InputError(f"{path}, line {number}: a quote is not closed. Keep each draw on one line.")
+            count = len(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))
+        if count > width and line.endswith(delimiter * (count - width)):
+            line = line[: width - count]
+        elif count != width:
+            raise InputError(
+                f"{path}, line {number} has {count} cell{'s' * (count != 1)} and the header has {width}: "
+                f"{line[:60]!r}. Remove what is no draw; if the file was cut short, save it again."
+            )
+        numbers.append(number)
+        body.append(line)
+    return numbers, body
+
+
+def _sampled_mark(sample: list[Row], delimiter: str) -> str | None:
+    """The decimal mark that the first rows show, so that a large table is parsed only once."""
+    cells = (cell for row in sample for cell in row.cells[:: len(row.cells) // 50 + 1])
+    return decimal_mark(cells, delimiter)
+
+
+def _parse(body: list[str], delimiter: str, decimal: str | None, path: Path) -> pd.DataFrame:
+    """Columns of plain numbers as numbers, and all others as text."""
+    data = "\n".join(body).encode()
+    # Between commas, a bare 1.234 has a decimal point. Elsewhere it waits, as text, until the mark is known.
+    mark = decimal or ("." if delimiter == "," else "\x7f")
+    try:
+        return pd.read_csv(
+            io.BytesIO(data),
+            sep=delimiter,
+            decimal=mark,
+            header=None,
+            na_filter=False,
+            skipinitialspace=True,
+            skip_blank_lines=False,
+            low_memory=False,
+        )
+    except ValueError as error:
+        raise InputError(f"{path} cannot be read as a table ({error}). Save it again as CSV.") from error
+
+
+def _column(cells: pd.Series, name: str, decimal: str | None, path: Path) -> pd.Series:
+    """A column of text as the numbers that it spells, or else as labels."""
+    values: dict[str, float] = {}
+    words = []
+    for text in cells.unique():
+        if text.casefold() in _MISSING | _INFINITE:
+            values[text] = float(text) if text.casefold() in _INFINITE else np.nan
+        elif (found := figure(text)) is None:
+            words.append(text)
+        elif (value := found.value(decimal)) is None:
+            raise two_readings(f"{path}, line {(cells == text).idxmax()}, column {name!r}", text, found)
+        else:
+            values[text] = value
+    numbers = [text for text in values if text.casefold() not in _MISSING | _INFINITE]
+    whole = all(text.lstrip("-").isdecimal() for text in numbers)
+    if not words:
+        column = cells.map(values).astype(float)
+        exact = not any(decimal and decimal in text for text in numbers) and (column % 1 == 0).all()
+        return column.astype(np.int64) if exact and (column.abs() < 2**53).all() else column
+    if {word.casefold() for word in cells.unique()} <= {"true", "false"}:
+        return cells.str.casefold() == "true"
+    # Labels such as 0, 1, "2+" are few. Many numbers, or fractions, with a word among them are a slip.
+    if (not whole or len(numbers) > 20 or not name) and len(numbers) > len(words):
+        line = (cells == words[0]).idxmax()
+        raise InputError(
+            f"{path}, line {line}, column {name!r}: {words[0]!r} is no number, unlike the rest of the "
+            "column. Correct it, or remove the row if it is no draw."
+        )
+    return cells

@@ -1,0 +1,130 @@
+"""netCDF files and Zarr stores, as either generation of ArviZ, or xarray itself, writes them."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from pathlib import Path
+from typing import Any, Literal
+
+import xarray as xr
+
+from bayes_decisions.draws.names import DIVERGENCES, NODES
+from bayes_decisions.errors import InputError, listing, require, suggestion
+from bayes_decisions.files.sources import kind_of
+
+Chunks = Literal["auto"] | Mapping[str, int] | None
+_ENGINES = {"netcdf4": "h5netcdf", "netcdf3": "scipy", "zarr": "zarr"}
+_NEEDED = {"netcdf4": ("h5netcdf", "h5py"), "netcdf3": (), "zarr": ("zarr",)}
+_SAMPLE_DIMS = ("chain", "draw", "sample")
+
+
+def read_trace(path: Path, chunks: Chunks, group: str | None) -> dict[str, xr.Dataset]:
+    """A file's groups by name. Without `chunks` they are in memory and the file is closed."""
+    kind = kind_of(path)
+    name = "Zarr" if kind == "zarr" else "netCDF"
+    for module in _NEEDED[kind]:
+        require(module, "files", f"Reading {name}")
+    try:
+        groups = _open(path, kind)
+        if chunks is None:
+            try:
+                for dataset in groups.values():
+                    dataset.load()
+            finally:
+                for dataset in groups.values():
+                    dataset.close()
+    except (OSError, ValueError, KeyError, RuntimeError, TypeError, IndexError) as error:
+        raise InputError(f"{path} cannot be read as {name} ({error}). Copy or save it again.") from error
+    root = groups.pop("/")
+    groups = {key.strip("/"): dataset for key, dataset in groups.items()}
+    if root.data_vars:
+        groups.setdefault(group or ("predictions" if _is_prediction(root) else "posterior"), root)
+    else:
+        # A DataTree saves the labels that all its groups share only once, above them.
+        groups = {key: _with_labels(dataset, root) for key, dataset in groups.items()}
+        groups["/"] = xr.Dataset(attrs=root.attrs)
+    if not any(dataset.data_vars for dataset in groups.values()):
+        raise InputError(f"{path} has no variables. Save the trace again.")
+    return groups if chunks is None else _chunked(groups, chunks, path)
+
+
+def _open(path: Path, kind: str) -> dict[str, xr.Dataset]:
+    if kind == "netcdf3":
+        return {"/": xr.open_dataset(path, engine="scipy")}
+    options: dict[str, Any] = {"consolidated": False} if kind == "zarr" else {}
+    with warnings.catch_warnings():
+        # Zarr's remarks on how text labels were stored are for whoever wrote the file.
+        warnings.filterwarnings("ignore", module="zarr")
+        return xr.open_groups(path, engine=_ENGINES[kind], chunks=None, **options)
+
+
+def _is_prediction(dataset: xr.Dataset) -> bool:
+    """Whether `predict_proba` or `predict_outcomes` made it."""
+    main = "probability" in dataset or ("outcome" in dataset and NODES in dataset.attrs)
+    return main and (DIVERGENCES in dataset.attrs or "state" in dataset.dims or NODES in dataset.attrs)
+
+
+def _with_labels(dataset: xr.Dataset, root: xr.Dataset) -> xr.Dataset:
+    lacking = [dim for dim in dataset.dims if dim in root.coords and dim not in dataset.coords]
+    return dataset.assign_coords({dim: root[dim] for dim in lacking})
+
+
+def check_chunks(chunks: Any) -> None:
+    """Refuse what is no way to cut arrays up."""
+    if chunks is None:
+        return
+    sizes = chunks.values() if isinstance(chunks, Mapping) else [chunks if isinstance(chunks, str) else None]
+    if not all(size in ("auto", -1) or (isinstance(size, Integral) and int(size) > 0) for size in sizes):
+        raise InputError(f"chunks must be 'auto' or a mapping such as {{'obs': 1000}}, not {chunks!r}.")
+    require("dask.array", "dask", "Reading draws lazily")
+
+
+def _chunked(groups: dict[str, xr.Dataset], chunks: Chunks, path: Path) -> dict[str, xr.Dataset]:
+    """The groups as Dask arrays. Unless told otherwise, a chunk holds every draw of its cases."""
+    given = dict(chunks) if isinstance(chunks, Mapping) else {}
+    dims = list(dict.fromkeys(dim for dataset in groups.values() for dim in dataset.dims))
+    for dim in given:
+        if dim not in dims:
+            raise InputError(
+                f"chunks names {dim!r}, but the dims of {path} are {listing(dims)}.{suggestion(dim, dims)}"
+            )
+    return {name: _chunked_group(dataset, given) for name, dataset in groups.items()}
+
+
+def _chunked_group(dataset: xr.Dataset, given: Mapping[Any, Any]) -> xr.Dataset:
+    # Dask cannot choose a size for arrays of text, so those are cut only where the caller says.
+    text = {dim for array in dataset.data_vars.values() if array.dtype.kind in "OT" for dim in array.dims}
+    whole = {*_SAMPLE_DIMS, "state", "action", "replicate", *text}
+    sizes = {dim: given.get(dim, -1 if given or dim in whole else "auto") for dim in dataset.dims}
+    labels = {name: coord.variable.compute() for name, coord in dataset.coords.items()}
+    return dataset.reset_coords(drop=True).chunk(sizes).assign_coords(labels)
+
+
+def join_traces(traces: Sequence[tuple[Path, dict[str, xr.Dataset]]]) -> dict[str, xr.Dataset]:
+    """The groups of files that hold other groups, other variables or other chains of one run."""
+    joined: dict[str, xr.Dataset] = {}
+    for path, groups in traces:
+        for name, dataset in groups.items():
+            joined[name] = _joined_group(joined[name], dataset, name, path) if name in joined else dataset
+    return joined
+
+
+def _joined_group(first: xr.Dataset, second: xr.Dataset, name: str, path: Path) -> xr.Dataset:
+    chains = [set(part["chain"].values) for part in (first, second) if "chain" in part.coords]
+    other_chains = len(chains) == 2 and not chains[0] & chains[1] and set(first) == set(second)
+    try:
+        if not other_chains:
+            return xr.merge([first, second], compat="equals", join="exact", combine_attrs="override")
+        joined = xr.concat([first, second], "chain", "minimal", "minimal", compat="equals", join="exact")
+    except ValueError as error:
+        shared = [variable for variable in second.data_vars if variable in first]
+        raise InputError(
+            f"Group {name!r} of {path} does not fit that of the files before it: they differ in "
+            f"{f'the values of {listing(shared)}' if shared else 'their draws or labels'}. Read each file "
+            "alone. If they are chains of one run, save each with a chain label of its own."
+        ) from error
+    if DIVERGENCES in first.attrs:
+        total = first.attrs[DIVERGENCES] + second.attrs.get(DIVERGENCES, 0)
+        for part in (joined, *joined.data_vars.values()):
+            part.attrs[DIVERGENCES] = total
+    return joined
