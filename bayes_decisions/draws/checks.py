@@ -32,18 +32,16 @@ def check_number(value: Any, name: str, low: float = -np.inf, high: float = np.i
     return float(number)
 
 
-def first_bad(
-    array: xr.DataArray, bad: Any, offsets: Mapping[Hashable, int] | None = None
-) -> tuple[Any, str]:
+def first_bad(array: xr.DataArray, bad: Any, offsets: Mapping[Hashable, int] | None = None) -> tuple[Any, str]:
     """The first value where `bad` holds, and its place as ``" at obs='a', draw=3"``.
 
     `offsets` are the positions at which `array` starts within a larger one.
     """
     position = np.unravel_index(int(np.argmax(np.asarray(bad))), array.shape)
-    parts = [
-        f"{dim}={plain(array.indexes[dim][i]) if dim in array.indexes else int(i) + (offsets or {}).get(dim, 0)!r}"
-        for dim, i in zip(array.dims, position, strict=True)
-    ]
+    parts = []
+    for dim, i in zip(array.dims, position, strict=True):
+        label = array.indexes[dim][i] if dim in array.indexes else i + (offsets or {}).get(dim, 0)
+        parts.append(f"{dim}={plain(label)!r}")
     return plain(array.to_numpy()[position]), " at " + ", ".join(parts) if parts else ""
 
 
@@ -72,7 +70,7 @@ def check_probabilities(
             value, place = first_bad(array, bad, offsets)
             raise InputError(f"{name} has the probability {value:.6g}{place}; it must be between 0 and 1.")
         return
-    total = array.astype(float).sum(dim)
+    total = array.astype(float).sum([dim])
     if (bad := abs(total.to_numpy() - 1) > SUM_TOLERANCE).any():
         value, place = first_bad(total, bad, offsets)
         raise InputError(

@@ -9,9 +9,7 @@ from bayes_decisions.draws.names import DIVERGENCES
 
 def is_trace(value: Any) -> bool:
     """Whether `value` is a container of groups."""
-    return isinstance(value, xr.DataTree) or any(
-        kind.__name__ == "InferenceData" for kind in type(value).__mro__
-    )
+    return isinstance(value, xr.DataTree) or any(kind.__name__ == "InferenceData" for kind in type(value).__mro__)
 
 
 def groups_of(trace: Any) -> dict[str, xr.Dataset]:

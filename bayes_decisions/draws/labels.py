@@ -88,15 +88,11 @@ def index_coords(index: pd.Index, dim: Hashable) -> Mapping[Hashable, Any]:
     return {dim: index.rename(dim)}
 
 
-def from_pandas(
-    value: pd.Series | pd.DataFrame, name: str, dim: str, columns: Hashable = None
-) -> xr.DataArray:
+def from_pandas(value: pd.Series | pd.DataFrame, name: str, dim: str, columns: Hashable = None) -> xr.DataArray:
     """A Series or DataFrame as a DataArray. Its index is the dim of its own name, else `dim`."""
     row = dim if value.index.name is None else value.index.name
     if row == columns:
-        raise InputError(
-            f"The index of {name} is called {row!r}, but its columns must be those. Transpose it."
-        )
+        raise InputError(f"The index of {name} is called {row!r}, but its columns must be those. Transpose it.")
     data = value.to_numpy()
     if data.dtype == object:
         data = _narrowed(data)

@@ -50,6 +50,8 @@ class LossMatrix:
     treat    0.05   1.00
     """
 
+    _table: xr.DataArray
+
     def __init__(self, values: Any, *, states: Any = None, actions: Any = None) -> None:
         if isinstance(values, LossMatrix):
             table, cells, loose = values._table, values._cells, values._loose
@@ -111,9 +113,7 @@ class LossMatrix:
             raise InputError(f"thresholds() needs two states, but the matrix has {listing(self._states)}.")
         state = self._states[1] if state is None else state
         if state not in self._states:
-            raise InputError(
-                f"state {state!r} is not one of {listing(self._states)}.{suggestion(state, self._states)}"
-            )
+            raise InputError(f"state {state!r} is not one of {listing(self._states)}.{suggestion(state, self._states)}")
         event = self._states.index(state)
         values = self.values.isel({STATE: [1 - event, event]})
         values = values.mean([dim for dim in values.dims if dim in SAMPLE_DIMS], skipna=False)
@@ -166,50 +166,42 @@ def _best_ranges(table: np.ndarray) -> np.ndarray:
 def _from_array(values: Any) -> xr.DataArray:
     if isinstance(values, pd.DataFrame):
         if values.index.name == ACTION or values.columns.name == STATE:
-            raise InputError(
-                "The loss matrix has actions down its rows; states must be the rows. Transpose it."
-            )
+            raise InputError("The loss matrix has actions down its rows; states must be the rows. Transpose it.")
         labels = label_array(read_labels(values.index, "The loss matrix's states"))
         table = from_pandas(values.reset_index(drop=True), "the loss matrix", STATE, ACTION)
         return table.assign_coords({STATE: labels})
     if isinstance(values, xr.DataArray):
         if STATE not in values.dims or ACTION not in values.dims:
             raise InputError(
-                f"A loss matrix needs the dims {STATE!r} and {ACTION!r}, but has {listing(values.dims)}. "
-                "Rename them."
+                f"A loss matrix needs the dims {STATE!r} and {ACTION!r}, but has {listing(values.dims)}. Rename them."
             )
         return values.transpose(STATE, ACTION, ...)
     try:
-        table = np.asarray(_unmasked(values), dtype=float)
+        array = np.asarray(_unmasked(values), dtype=float)
     except (TypeError, ValueError) as error:
         raise InputError(
             "A loss matrix must be a mapping {state: {action: loss}}, a DataFrame, a DataArray, or a "
             f"rectangular array of numbers; got {type(values).__name__}."
         ) from error
-    if table.ndim != 2:
+    if array.ndim != 2:
         raise InputError(
-            f"A loss matrix given as an array must have the shape (states, actions); got {table.shape}. "
+            f"A loss matrix given as an array must have the shape (states, actions); got {array.shape}. "
             "For more dims, use a DataArray."
         )
-    return xr.DataArray(table, dims=(STATE, ACTION))
+    return xr.DataArray(array, dims=(STATE, ACTION))
 
 
 def _unmasked(values: Any) -> Any:
-    return values.astype(float).filled(np.nan) if np.ma.isMaskedArray(values) else values
+    return np.ma.filled(values.astype(float), np.nan) if np.ma.isMaskedArray(values) else values
 
 
 def _from_mapping(values: Mapping[Any, Any]) -> tuple[xr.DataArray, Cells, frozenset[Hashable]]:
     states = read_labels(values, "The loss matrix's states")
-    rows = [
-        row.to_dict() if isinstance(row, pd.Series) and row.index.is_unique else row
-        for row in values.values()
-    ]
+    rows = [row.to_dict() if isinstance(row, pd.Series) and row.index.is_unique else row for row in values.values()]
     for state, row in zip(states, rows, strict=True):
         if not isinstance(row, Mapping):
             raise InputError(f"The row for state {state!r} must be a mapping {{action: loss}}; got {row!r}.")
-    actions = read_labels(
-        dict.fromkeys(action for row in rows for action in row), "The loss matrix's actions"
-    )
+    actions = read_labels(dict.fromkeys(action for row in rows for action in row), "The loss matrix's actions")
     table = np.zeros((len(states), len(actions)))
     cells: Cells = {}
     unlabelled = set()
@@ -271,9 +263,7 @@ def _unify(
                 order = reordering(cell.indexes[dim], want, name, dim, "another cell")
                 cell = cell if order is None else cell.isel({dim: order})
             if sizes.setdefault(dim, size) != size:
-                raise InputError(
-                    f"{name} has {size} values along {dim!r}, but another cell has {sizes[dim]}."
-                )
+                raise InputError(f"{name} has {size} values along {dim!r}, but another cell has {sizes[dim]}.")
         unified[i, j] = cell
     return unified, frozenset(sizes) - named
 

@@ -1,0 +1,89 @@
+"""The reject option: passing a case to a human."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bayes_decisions.draws.checks import check_number
+from bayes_decisions.errors import InputError
+
+#: Why a case was rejected, by code. The first that applies is given.
+REASONS = ("", "infeasible", "flagged", "threshold", "min_prob_best", "cost")
+INFEASIBLE, FLAGGED = REASONS.index("infeasible"), REASONS.index("flagged")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Reject:
+    """When to pass a case to a human. It is rejected if any rule given fires; a tie goes to acting.
+
+    Parameters
+    ----------
+    flagged : boolean array over cases, optional
+        Fires where true, as from `is_novel`.
+    threshold : float, optional
+        Fires where the largest posterior mean class probability is below it.
+    min_prob_best : float, optional
+        Fires where the best action's ``prob_best`` is below it.
+    cost : float or array over cases, optional
+        The loss of rejecting, also beside ``utility=``. Fires where it is below the least risk (Chow's rule).
+    max_share, max_count : optional
+        The experts' capacity, as a share of the cases (rounded down) or a count; the smaller if both are
+        given. Flagged cases go first, then those with the largest least risk, less `cost`, then the earlier.
+        The rest get their best action and keep their ``reject_reason``.
+
+    Examples
+    --------
+    >>> Reject(cost=0.4, max_share=0.1)
+    Reject(cost=0.4, max_share=0.1)
+    """
+
+    threshold: float | None = None
+    cost: Any = None
+    min_prob_best: float | None = None
+    flagged: Any = None
+    max_share: float | None = None
+    max_count: int | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("threshold", "min_prob_best", "max_share"):
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, check_number(getattr(self, name), f"Reject's {name}", 0, 1))
+        if self.cost is not None and np.ndim(self.cost) == 0:
+            object.__setattr__(self, "cost", check_number(self.cost, "Reject's cost"))
+        if self.max_count is not None:
+            if not check_number(self.max_count, "Reject's max_count", 0).is_integer():
+                raise InputError(f"Reject's max_count must be a whole number; got {self.max_count!r}.")
+            object.__setattr__(self, "max_count", int(self.max_count))
+        if all(rule is None for rule in (self.threshold, self.cost, self.min_prob_best, self.flagged)):
+            raise InputError(
+                "Reject has no rule, so no case would be rejected. Give cost=, threshold=, min_prob_best= or "
+                "flagged=; max_share and max_count only limit those."
+            )
+
+    def __repr__(self) -> str:
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        parts = [f"{name}={'<by case>' if np.ndim(value) else f'{value:g}'}" for name, value in given.items()]
+        return f"Reject({', '.join(parts)})"
+
+    def _capacity(self, n_cases: int) -> int | None:
+        """How many of `n_cases` may be rejected, or None if all may."""
+        # 0.29 * 100 is 28.999999999999996, and means 29.
+        share = n_cases if self.max_share is None else math.floor(self.max_share * n_cases * (1 + 1e-15))
+        places = share if self.max_count is None else min(share, self.max_count)
+        return places if places < n_cases else None
+
+
+def fill_capacity(reason: np.ndarray, priority: np.ndarray, slack: np.ndarray, places: int) -> np.ndarray:
+    """Which cases are rejected, when only `places` may be. Priorities within `slack` count as equal."""
+    fired = np.flatnonzero(reason)
+    rank = np.minimum(reason.ravel()[fired], FLAGGED + 1)
+    order = np.lexsort((-priority.ravel()[fired], rank))
+    fired, rank = fired[order], rank[order]
+    values, allowance = priority.ravel()[fired], slack.ravel()[fired]
+    tier = np.zeros(len(fired), int)
+    tier[1:] = np.cumsum((np.diff(rank) > 0) | (-np.diff(values) > np.maximum(allowance[1:], allowance[:-1])))
+    rejected = reason.ravel() == INFEASIBLE
+    rejected[fired[np.lexsort((fired, tier))[:places]]] = True
+    return rejected.reshape(reason.shape)

@@ -1,0 +1,115 @@
+"""A result as a table to read, and as a Dataset to store."""
+
+from collections.abc import Hashable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayes_decisions.draws.labels import object_array
+from bayes_decisions.draws.names import ACTION
+from bayes_decisions.errors import InputError, listing
+
+if TYPE_CHECKING:
+    from bayes_decisions.decision.result import Result
+
+
+def measure(result: "Result") -> str:
+    """The name of the mean in the user's terms."""
+    return "risk" if result._problem.losses.sign > 0 else "expected_utility"
+
+
+def as_given(result: "Result", values: Any) -> Any:
+    """Losses in the user's terms."""
+    return values if result._problem.losses.sign > 0 else 0 - values
+
+
+def bounds_as_given(result: "Result", bounds: np.ndarray) -> np.ndarray:
+    """Intervals (..., 2) of losses in the user's terms."""
+    return bounds if result._problem.losses.sign > 0 else 0 - bounds[..., ::-1]
+
+
+def interval_name(result: "Result") -> str:
+    """``"89% credible interval (ETI)"``."""
+    if not result.sample_dims:
+        return "none (point values)"
+    kind = "credible" if result.draws_of == "risk" else "predictive"
+    return f"{100 * result.ci_prob:.6g}% {kind} interval ({result.ci_kind.upper()})"
+
+
+def case_index(field: xr.DataArray, rows: np.ndarray | None = None) -> pd.Index:
+    """The labels of a field's values in flat order, or of those at `rows`."""
+    if not field.ndim:
+        return pd.RangeIndex(1)
+    positions = np.unravel_index(np.arange(field.size) if rows is None else rows, field.shape)
+    levels = []
+    for dim, at in zip(field.dims, positions, strict=True):
+        index = field.get_index(dim)[at]
+        levels += [index.get_level_values(i) for i in range(index.nlevels)]
+    return levels[0] if len(levels) == 1 else pd.MultiIndex.from_arrays(levels)
+
+
+def summary(result: "Result", rows: np.ndarray | None = None) -> pd.DataFrame:
+    """A row for each case of a computed result, or for those at the flat positions `rows`."""
+    fields = result._fields
+    like = fields["rejected"]
+
+    def flat(field: xr.DataArray) -> np.ndarray:
+        values = field.variable.set_dims(dict(like.sizes) | dict(field.sizes)).to_numpy()
+        values = values.reshape(like.size, *values.shape[like.ndim :])
+        return values.copy() if rows is None else values[rows]
+
+    name, bounds = measure(result), bounds_as_given(result, flat(result._of_best("interval")))
+    columns = {
+        "choice": flat(fields["choice"]),
+        "best": flat(fields["best"]),
+        name: as_given(result, flat(result._of_best("risk"))),
+        "lower": bounds[:, 0],
+        "upper": bounds[:, 1],
+        "interval": interval_name(result),
+    }
+    if "score" in fields:
+        columns["score"] = as_given(result, flat(result._of_best("score")))
+    for column in (*result._columns, "prob_exceed", "effective_draws", "rejected", "reject_reason"):
+        if column in fields:
+            columns[column] = flat(result._of_best(column))
+    if ACTION in fields["risk"].dims:
+        risks = as_given(result, flat(fields["risk"]))
+        columns |= {f"{name}[{text}]": risks[:, i] for i, text in enumerate(_texts(result._problem.actions))}
+    table = pd.DataFrame(columns, index=case_index(like, rows))
+    table.attrs = result.attrs
+    return table
+
+
+def storable(fields: Mapping[str, xr.DataArray], attrs: Mapping[str, Any]) -> xr.Dataset:
+    """Fields as a Dataset without mixed labels, a MultiIndex or pandas' own types."""
+    if clash := [dim for field in fields.values() for dim in field.dims if dim in fields]:
+        raise InputError(f"The dims {listing(set(clash))} have the names of fields. Rename them to store the result.")
+    data = xr.Dataset({name: field.drop_vars(list(fields), errors="ignore") for name, field in fields.items()})
+    data = data.reset_index([dim for dim in data.dims if isinstance(data.indexes.get(dim), pd.MultiIndex)])
+    data = data.drop_encoding().drop_attrs()
+    texts: dict[Hashable, xr.Variable] = {}
+    for name, variable in data.variables.items():
+        if not isinstance(variable.dtype, np.dtype) or variable.dtype.kind in "OUT":
+            texts[name] = _as_text(variable, distinct=name in data.indexes)
+    coords = {name: texts.pop(name) for name in data.coords if name in texts}
+    return data.drop_vars(list(coords)).assign(texts).assign_coords(coords).assign_attrs(attrs)
+
+
+def _texts(labels: list[Any]) -> list[str]:
+    """Labels as text that still tells 1 from "1"."""
+    texts = [str(label) for label in labels]
+    return texts if len(set(texts)) == len(texts) else [repr(label) for label in labels]
+
+
+def _as_text(variable: xr.Variable, distinct: bool) -> xr.Variable:
+    if variable.chunks is not None:
+        meta = np.empty((0,) * variable.ndim, object)
+        return xr.Variable(variable.dims, variable.data.map_blocks(_each_as_text, meta=meta))
+    values = variable.to_numpy()
+    return xr.Variable(variable.dims, object_array(_texts(list(values))) if distinct else _each_as_text(values))
+
+
+def _each_as_text(values: np.ndarray) -> np.ndarray:
+    return object_array([str(value) for value in values.ravel()]).reshape(values.shape)
