@@ -11,7 +11,7 @@ import xarray as xr
 from bayes_decisions.errors import InputError, listing, plain, require
 from bayes_decisions.files.columns import groups_from
 from bayes_decisions.files.layout import split_lines, tidy
-from bayes_decisions.files.numbers import figure
+from bayes_decisions.files.typed_numbers import figure
 from bayes_decisions.files.text_tables import read_frame
 
 # What ArviZ, CmdStanPy and R's posterior and ggmcmc call these columns, the most telling name first.
@@ -123,9 +123,7 @@ def join_tables(tables: Sequence[Table], group: str) -> dict[str, xr.Dataset]:
     order = pd.DataFrame({"chain": chain, "draw": draw}).sort_values(["chain", "draw"]).index
     numbers = draw[order].to_numpy().reshape(len(lengths), -1)
     draws = numbers[0] if (numbers == numbers[0]).all() else np.arange(numbers.shape[1])
-    return groups_from(
-        values.loc[order], lengths.index.tolist(), draws.tolist(), dotted="lp__" in values, group=group
-    )
+    return groups_from(values.loc[order], lengths.index.tolist(), draws.tolist(), dotted="lp__" in values, group=group)
 
 
 def _are_other_chains(tables: Sequence[Table]) -> bool:

@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 
 from bayes_decisions.errors import InputError
-from bayes_decisions.files.numbers import figure
+from bayes_decisions.files.typed_numbers import figure
 
 #: Earlier ones win a tie, since a comma may also be a decimal mark or part of a title.
 _DELIMITERS = "\t;|,"
@@ -53,16 +53,20 @@ def split_lines(text: str) -> tuple[list[str], str]:
     sample = list(islice((line[:2000] for line in lines if line.strip() and line[0] != "#"), SAMPLE_ROWS))
     if len(sample) > 1 and "," not in sample[0] and all(figure(line) for line in sample[1:]):
         return lines, ";" if any("," in line for line in sample) else ","  # a single column
-    scores = {delimiter: _fit(sample, delimiter) for delimiter in _DELIMITERS}
-    best = max(scores, key=scores.__getitem__)
-    return lines, best if any(scores[best]) else ","
+    return lines, _best_delimiter(sample)
 
 
-def _fit(sample: list[str], delimiter: str) -> tuple[int, int]:
-    """How many of the lines `delimiter` splits into cells with a number, and how many it splits at all."""
-    rows = [Row(0, next(csv.reader([line], delimiter=delimiter))) for line in sample]
-    split = [row for row in rows if len(row.cells) > 1]
-    return sum(row.has_figures(1) for row in split), len(split)
+def _best_delimiter(sample: list[str]) -> str:
+    """The delimiter that sets most numbers apart, or else that splits most lines."""
+    numbers: Counter[str] = Counter()
+    splits: Counter[str] = Counter()
+    for line in sample:
+        cells = {mark: next(csv.reader([line], delimiter=mark))[1:_SAMPLE_CELLS] for mark in _DELIMITERS}
+        splits.update(mark for mark in _DELIMITERS if cells[mark])
+        # A line counts for one delimiter only: the commas of ``a;0,5;1,5`` set a number apart too.
+        counts = ({mark: sum(figure(cell) is not None for cell in cells[mark])} for mark in _DELIMITERS)
+        numbers.update(next((count for count in counts if any(count.values())), {}))
+    return max(_DELIMITERS, key=lambda mark: (numbers[mark], splits[mark])) if splits else ","
 
 
 def rows_of(lines: list[str], delimiter: str, path: Path) -> Iterator[Row]:
@@ -108,4 +112,5 @@ def _is_title(row: Row, below: Row | None = None, third: Row | None = None) -> b
 def _is_short_header(above: Row, row: Row) -> bool:
     """Whether `row` is data under a header that lacks a cell, and so looked like a title."""
     adjacent = above.number + 1 == row.number and not above.cells[0].startswith("#")
-    return adjacent and len(above.filled) > 1 and row.has_figures(1)
+    is_header = row.filled[0] > above.filled[0] or row.cells[row.filled[0]].casefold() == "state"
+    return adjacent and len(above.filled) > 1 and row.has_figures(1) and not is_header

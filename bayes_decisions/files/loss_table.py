@@ -9,7 +9,7 @@ import numpy as np
 
 from bayes_decisions.errors import InputError, suggestion
 from bayes_decisions.files.layout import SAMPLE_ROWS, Row, header_position
-from bayes_decisions.files.numbers import check_decimal, decimal_mark, figure, two_readings
+from bayes_decisions.files.typed_numbers import check_decimal, decimal_mark, figure, two_readings
 from bayes_decisions.files.sheets import Sheet, address, read_sheet
 from bayes_decisions.files.sources import PathLike, existing
 from bayes_decisions.losses.matrix import LossMatrix
@@ -252,9 +252,7 @@ def _losses(table: Sheet, grid: _Grid, decimal: str | None) -> np.ndarray:
 def _no_number(place: str, text: str, *, in_workbook: bool) -> InputError:
     if not text:
         formula = " If it has a formula, open the workbook and save it, which stores the result."
-        return InputError(
-            f"{place} is empty. Write the loss there, 0 if there is none.{formula * in_workbook}"
-        )
+        return InputError(f"{place} is empty. Write the loss there, 0 if there is none.{formula * in_workbook}")
     if text.endswith("%"):
         return InputError(f"{place}: {text!r} has two readings, in percent or as a share. Drop the % sign.")
     return InputError(f"{place}: {text[:60]!r} is not a finite number. Write the loss as one, 0 for none.")

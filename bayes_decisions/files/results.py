@@ -54,9 +54,7 @@ def _as_text(cell: Any) -> Any:
 def _write_parquet(result: "Decision", path: Path) -> None:
     table = _table(result).rename(columns=str)
     # A column has one type, so choices such as 0, 1 and "reject" are text whether or not a case is rejected.
-    labels = {
-        name: str for name, dtype in table.dtypes.items() if dtype.kind == "O" or name in ("choice", "best")
-    }
+    labels = {name: str for name, dtype in table.dtypes.items() if dtype.kind == "O" or name in ("choice", "best")}
     table.astype(labels).to_parquet(path, engine="pyarrow", index=False)
 
 

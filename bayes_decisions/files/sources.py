@@ -45,11 +45,7 @@ def existing(path: PathLike) -> Path:
 
 def all_existing(paths: PathLike | Iterable[PathLike]) -> list[Path]:
     """The files that one or several paths name. A pattern gives its matches, with 2 before 10."""
-    if (
-        isinstance(paths, Iterable)
-        and not isinstance(paths, str | Mapping)
-        and getattr(paths, "ndim", 1) == 1
-    ):
+    if isinstance(paths, Iterable) and not isinstance(paths, str | Mapping) and getattr(paths, "ndim", 1) == 1:
         found = [existing(match) for path in paths for match in _matches(path)]
     else:
         found = [existing(match) for match in _matches(paths)]

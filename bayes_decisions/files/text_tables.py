@@ -11,7 +11,7 @@ import pandas as pd
 
 from bayes_decisions.errors import InputError
 from bayes_decisions.files.layout import SAMPLE_ROWS, Row, header_position, rows_of, tidy
-from bayes_decisions.files.numbers import decimal_mark, figure, two_readings
+from bayes_decisions.files.typed_numbers import decimal_mark, figure, two_readings
 
 #: What stands for a missing value in a column of numbers. It is read as NaN, which decisions refuse.
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "-nan", "+nan", "<na>", "null", "none"}
@@ -30,11 +30,7 @@ def read_frame(lines: list[str], delimiter: str, path: Path, decimal: str | None
         raise InputError(f"{path} has no draws under its header on line {header.number}.")
     decimal = decimal or _sampled_mark(sample, delimiter)
     frame = _parse(body, delimiter, decimal, path).set_axis(numbers)
-    texts = {
-        column: frame[column].astype(str).map(tidy)
-        for column in frame
-        if frame[column].dtype.kind not in "biuf"
-    }
+    texts = {column: frame[column].astype(str).map(tidy) for column in frame if frame[column].dtype.kind not in "biuf"}
     if decimal is None:
         decimal = decimal_mark((cell for column in texts.values() for cell in column), delimiter)
     columns: dict[str, pd.Series] = {}
@@ -73,9 +69,7 @@ def _names(header: Row, rows: list[Row], path: Path) -> list[str]:
     return names
 
 
-def _body(
-    lines: list[str], start: int, delimiter: str, width: int, path: Path
-) -> tuple[list[int], list[str]]:
+def _body(lines: list[str], start: int, delimiter: str, width: int, path: Path) -> tuple[list[int], list[str]]:
     """The lines of draws and their numbers, each checked to have `width` cells."""
     numbers, body = [], []
     empty = re.compile(rf'[\s{re.escape(delimiter)}]*|""(?:{re.escape(delimiter)}"")+')

@@ -21,9 +21,7 @@ def test_chains_arrays_and_statistics(write):
     assert set(trace.posterior.coords) == {"chain", "draw"}
     np.testing.assert_array_equal(trace.posterior["z"].values, z, strict=True)
     np.testing.assert_array_equal(trace.posterior["s"], z[:, :, 0, 0, 0] / 4)
-    np.testing.assert_array_equal(
-        trace.sample_stats["diverging"].values, np.eye(2, 5, dtype=bool), strict=True
-    )
+    np.testing.assert_array_equal(trace.sample_stats["diverging"].values, np.eye(2, 5, dtype=bool), strict=True)
 
 
 @pytest.mark.parametrize(
@@ -52,9 +50,7 @@ def test_a_pattern_gives_chains_in_numeric_order_packed_or_not(write, tmp_path):
 def test_values_that_are_not_finite_stay_so(write):
     text = stan_text({"a": [np.nan, 1e-30, 2], "b": [np.inf, -np.inf, 1e6]}).replace("nan", "-nan")
     posterior = read_draws(write(text)).posterior
-    np.testing.assert_array_equal(
-        [posterior["a"][0], posterior["b"][0]], [[np.nan, 1e-30, 2], [np.inf, -np.inf, 1e6]]
-    )
+    np.testing.assert_array_equal([posterior["a"][0], posterior["b"][0]], [[np.nan, 1e-30, 2], [np.inf, -np.inf, 1e6]])
 
 
 def test_a_run_that_stopped_early_warns(write):

@@ -40,8 +40,7 @@ FORMS = {
     "euros": "state;wait;treat;café\nwell;0 €;1.250,50 €;300 €\nill;20.000 €;-15,25 €;1.200 €\n",
     "row numbers": '"","state","wait","treat","café"\n"1","well",0,1250.5,300\n"2","ill",2e+04,-15.25,1200\n',
     "long": "state,action,loss\n" + "".join(f"{s},{a},{v}\n" for s, a, v in LONG),
-    "long, untidy": "Costs\n\nLoss (EUR);Who; Action;STATE\n"
-    + "".join(f"{v};me;{a};{s}\n" for s, a, v in LONG),
+    "long, untidy": "Costs\n\nLoss (EUR);Who; Action;STATE\n" + "".join(f"{v};me;{a};{s}\n" for s, a, v in LONG),
 }
 
 
@@ -82,6 +81,9 @@ def test_every_encoding_gives_the_clean_matrix(write, encoding):
         ("state,a,b\n01,0,5\n02,4,1\n", ["01", "02"], ["a", "b"]),
         ("state,None,NA\n0,0,5\n1+,4,1\n", ["0", "1+"], ["None", "NA"]),
         ("state,a,b\n1.1,0,5\n1.10,4,1\n", ["1.1", "1.10"], ["a", "b"]),
+        ("Stock, 2024\nstate,0,10\nlow,0,5\nhigh,4,1\n", ["low", "high"], [0, 10]),
+        ("Ward, 3\nYear, 2024\ns;a;b\nx;0,5;1,5\ny;2,5;3,5\n", ["x", "y"], ["a", "b"]),
+        ("s,a;b,c\nx;1,0,5\ny;2,4,1\n", ["x;1", "y;2"], ["a;b", "c"]),
         ("state,only\nwell,0\nill,4\n", ["well", "ill"], ["only"]),
         ("Stock, 2024\n\nstate,0,10\nlow,0,5\nhigh,4,1\n", ["low", "high"], [0, 10]),
     ],

@@ -60,9 +60,7 @@ def test_a_dataset_gets_a_group(tmp_path, engine):
     POSTERIOR.to_netcdf(path, engine=engine)
     xr.testing.assert_equal(read_draws(path).posterior.to_dataset(), POSTERIOR)
     assert list(read_draws(path, group="posterior_predictive").children) == ["posterior_predictive"]
-    POSTERIOR.rename(theta="probability", school="state").assign_attrs(divergences=3).to_netcdf(
-        path, engine=engine
-    )
+    POSTERIOR.rename(theta="probability", school="state").assign_attrs(divergences=3).to_netcdf(path, engine=engine)
     assert read_draws(path).predictions.attrs["divergences"] == 3
 
 
@@ -74,9 +72,7 @@ def saved(folder, *parts):
 
 def test_files_with_other_chains_groups_or_variables_are_joined(tmp_path):
     parts = [{"posterior": POSTERIOR.sel(chain=[chain])} for chain in (0, 1)]
-    trace = read_draws(
-        saved(tmp_path, *parts, {"sample_stats": STATS, "posterior": POSTERIOR.rename(theta="eta")})
-    )
+    trace = read_draws(saved(tmp_path, *parts, {"sample_stats": STATS, "posterior": POSTERIOR.rename(theta="eta")}))
     xr.testing.assert_equal(trace.posterior.to_dataset(), POSTERIOR.assign(eta=POSTERIOR["theta"]))
     xr.testing.assert_equal(trace.sample_stats.to_dataset(), STATS)
 

@@ -89,6 +89,8 @@ def decimal_mark(texts: Iterable[str], delimiter: str | None) -> str | None:
     """
     figures = {text: found for text in set(texts) if (found := figure(text))}
     shown = {next(iter(found.readings)) for found in figures.values() if len(found.readings) == 1}
+    if any(found.ambiguous and found.currency in ("$", "£") and "," in text for text, found in figures.items()):
+        shown.add(".")
     if not shown:
         doubtful = ((text, found) for text, found in figures.items() if found.ambiguous)
         shown = {mark for text, found in doubtful if (mark := _customary(text, found.currency, delimiter))}
@@ -102,8 +104,7 @@ def _customary(text: str, currency: str, delimiter: str | None) -> str | None:
         return None
     if digits[1] == ",":
         # A program that quotes decimal commas between commas drops a final zero.
-        round_sum = delimiter == "," and (currency or digits[2] == "0")
-        return "." if round_sum or currency in ("$", "£") else None
+        return "." if delimiter == "," and (currency or digits[2] == "0") else None
     if currency:
         return "," if delimiter == ";" and currency not in ("$", "£") else None
     return "." if delimiter == "," else None

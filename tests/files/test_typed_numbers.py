@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bayes_decisions.files.numbers import decimal_mark, figure
+from bayes_decisions.files.typed_numbers import decimal_mark, figure
 
 
 @pytest.mark.parametrize(
@@ -75,6 +75,7 @@ def test_what_is_no_number(text):
         (["1,234", "5"], ",", None),
         (["1,234", "5,000"], ",", "."),
         (["$1,234"], "\t", "."),
+        (["$1,234", "0,5"], ";", None),
         (["1.234 €"], ";", ","),
         (["1.234 €"], ",", None),
         (["1,659 €"], ";", None),
