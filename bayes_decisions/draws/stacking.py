@@ -65,9 +65,7 @@ def stack_actions(
     chosen = _chosen(names, columns, actions)
     _check_columns(dataset, list(chosen.values()), action_dim)
     first = dataset[next(iter(chosen.values()))]
-    stacked = xr.concat(
-        [dataset[name] for name in chosen.values()], action_dim, coords="minimal", join="exact"
-    )
+    stacked = xr.concat([dataset[name] for name in chosen.values()], action_dim, coords="minimal", join="exact")
     stacked = stacked.assign_coords({action_dim: label_array(list(chosen))})
     stacked = stacked.transpose(*first.dims, action_dim).drop_attrs(deep=False)
     stacked.name = columns.replace("{}", "").strip(_SEPARATORS) or None if isinstance(columns, str) else None
@@ -82,9 +80,7 @@ def _dataset(draws: Any, group: str) -> xr.Dataset:
     if isinstance(draws, xr.Dataset):
         return draws
     if not is_trace(draws):
-        raise InputError(
-            f"draws is a {type(draws).__name__}. Give what read_draws returns, a Dataset or a DataFrame."
-        )
+        raise InputError(f"draws is a {type(draws).__name__}. Give what read_draws returns, a Dataset or a DataFrame.")
     groups = groups_of(draws)
     if not groups:
         return draws.to_dataset()
@@ -164,9 +160,7 @@ def _check_columns(dataset: xr.Dataset, columns: list[Hashable], action_dim: str
     for name in columns:
         if name not in dataset.data_vars:
             known = list(dataset.data_vars)
-            raise InputError(
-                f"draws has no column {name!r}; it has {listing(known, 20)}.{suggestion(name, known)}"
-            )
+            raise InputError(f"draws has no column {name!r}; it has {listing(known, 20)}.{suggestion(name, known)}")
         column, first = dataset[name], dataset[columns[0]]
         if column.dtype.kind not in "biuf":
             raise InputError(f"Column {name!r} of draws does not hold numbers. Leave it out of columns=.")

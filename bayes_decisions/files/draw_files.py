@@ -8,9 +8,9 @@ import xarray as xr
 from bayes_decisions.errors import InputError
 from bayes_decisions.files.cmdstan import Chain, is_cmdstan, join_chains, read_chain
 from bayes_decisions.files.draw_tables import Table, join_tables, read_parquet_table, read_text_table
-from bayes_decisions.files.typed_numbers import check_decimal
 from bayes_decisions.files.sources import PathLike, all_existing, kind_of, read_text
 from bayes_decisions.files.traces import Chunks, check_chunks, join_traces, read_trace
+from bayes_decisions.files.typed_numbers import check_decimal
 
 
 def read_draws(

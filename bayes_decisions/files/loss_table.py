@@ -9,9 +9,9 @@ import numpy as np
 
 from bayes_decisions.errors import InputError, suggestion
 from bayes_decisions.files.layout import SAMPLE_ROWS, Row, header_position
-from bayes_decisions.files.typed_numbers import check_decimal, decimal_mark, figure, two_readings
 from bayes_decisions.files.sheets import Sheet, address, read_sheet
 from bayes_decisions.files.sources import PathLike, existing
+from bayes_decisions.files.typed_numbers import check_decimal, decimal_mark, figure, two_readings
 from bayes_decisions.losses.matrix import LossMatrix
 
 _Cell = tuple[Row, int]

@@ -1,0 +1,217 @@
+import csv
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+from bayes_decisions.cli import main
+from tests.files.stan_files import stan_columns, stan_text
+
+# The loss table lists "ill" first and the draws list it second, so that going by position fails.
+COSTS = "state;wait;test;treat\nill;20;4;0,5\nwell;0;1;3\n"
+LOSS = np.array([[0, 1, 3], [20, 4, 0.5]])  # (well, ill) by (wait, test, treat)
+P_ILL = np.random.default_rng(7).beta([1, 20, 45, 90], [99, 80, 55, 10], size=(2, 100, 4))
+PROBABILITY = np.stack([1 - P_ILL, P_ILL], axis=-1)
+RISK = PROBABILITY.mean(axis=(0, 1)) @ LOSS  # the least are about 0.2, 1.6, 1.9 and 0.75
+BEST = ["wait", "test", "treat", "treat"]
+PATIENTS = ["p1", "p2", "p3", "p4"]
+
+
+def save_prediction(states=("well", "ill"), patients=PATIENTS, divergences=0):
+    dims = ("chain", "draw", "patient")
+    variables = {"probability": ((*dims, "state"), PROBABILITY), "log_evidence": (dims, -P_ILL)}
+    coords = {"patient": patients, "state": list(states)}
+    xr.Dataset(variables, coords, {"divergences": divergences}).to_netcdf("pred.nc", engine="h5netcdf")
+
+
+def save_stan(draws, **options):
+    for chain, values in enumerate(draws, 1):
+        columns = {"mu": np.arange(len(values))} | stan_columns("y", values)
+        Path(f"stan_{chain}.csv").write_text(stan_text(columns, warmup=5, **options))
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("costs.csv").write_text(COSTS)
+    save_prediction()
+
+
+def run(command, *more):
+    return main(["decide", "--loss", "costs.csv", *command.split(), *more])
+
+
+def files():
+    return {path: path.read_bytes() if path.is_file() else None for path in Path().rglob("*")}
+
+
+def test_a_saved_prediction_goes_to_every_format(capsys):
+    assert run("pred.nc --out out.csv --out out.parquet --out out.nc") == 0
+    for table in (pd.read_csv("out.csv"), pd.read_parquet("out.parquet")):
+        assert dict(zip(table["patient"], table["choice"], strict=True)) == dict(zip(PATIENTS, BEST, strict=True))
+    saved = xr.load_dataset("out.nc", engine="h5netcdf")
+    assert saved["choice"].values.tolist() == BEST
+    np.testing.assert_allclose(saved["risk"].sel(action=["wait", "test", "treat"]), RISK, rtol=1e-12)
+    printed = capsys.readouterr()
+    assert all(word in printed.out for word in ("choice", "p4", "89%", "Wrote out.nc"))
+    assert not printed.err
+
+
+@pytest.mark.parametrize(
+    ("flags", "choices"),
+    [
+        ("--reject-cost 1", ["wait", "reject", "reject", "treat"]),
+        ("--reject-cost 0", ["reject"] * 4),
+        ("--threshold 0.7", ["wait", "test", "reject", "treat"]),
+    ],
+)
+def test_rejection(flags, choices):
+    assert run(f"pred.nc {flags} --out out.csv") == 0
+    assert pd.read_csv("out.csv")["choice"].tolist() == choices
+
+
+DRAWN = (np.arange(100)[:, None] * 37 % 100 < [1, 20, 45, 90]) * np.ones((2, 1, 1), int)
+
+
+@pytest.mark.parametrize(
+    ("draws", "flags", "p_ill"),
+    [
+        (PROBABILITY, "--states well,ill", P_ILL),
+        (PROBABILITY[..., ::-1].swapaxes(2, 3), "--states ill,well", P_ILL),
+        (P_ILL, "--states well,ill", P_ILL),
+        (DRAWN, "--states well,ill --draws-of loss", DRAWN),
+        (DRAWN + 1, "--states 2=ill,1=well --draws-of loss", DRAWN),
+    ],
+    ids=["simplex", "classes first", "one probability", "bernoulli", "categorical"],
+)
+def test_cmdstan_files(draws, flags, p_ill):
+    save_stan(draws)
+    assert run(f"stan_1.csv stan_2.csv --var y {flags} --out out.nc") == 0
+    mean = p_ill.mean(axis=(0, 1))
+    risk = xr.load_dataset("out.nc", engine="h5netcdf")["risk"]
+    np.testing.assert_allclose(risk, np.column_stack([1 - mean, mean]) @ LOSS, atol=2e-5)  # Stan's 6 digits
+
+
+def test_a_table_of_drawn_labels_is_one_case():
+    Path("drawn.csv").write_text("y\n" + "well\nwell\nill\nwell\nwell\n" * 20)
+    assert run("drawn.csv --out out.csv") == 0
+    assert pd.read_csv("out.csv")["choice"].tolist() == ["test"]
+
+
+@pytest.mark.parametrize(("states", "flags"), [([0, 1], ""), (["0", "1"], ""), ([0, 1], "--states 0,1")])
+def test_numbers_in_the_loss_table_match_the_draws_states(states, flags):
+    save_prediction(states)
+    Path("costs.csv").write_text("state,0,1,2\n1,20,4,0.5\n0,0,1,3\n")
+    assert run(f"pred.nc {flags} --reject-cost 1.75 --out out.parquet") == 0
+    assert pd.read_parquet("out.parquet")["choice"].tolist() == ["0", "1", "reject", "2"]
+
+
+def test_labels_stay_text(capsys):
+    save_prediction(patients=["=1+1", "-2", "\t@SUM(A1)", "\x1b[2J,\r=3"])
+    Path("costs.csv").write_text(COSTS.replace("wait", "+wait").replace("treat", "=treat"))
+    assert run("pred.nc --out out.csv --out out.parquet") == 0
+    with open("out.csv", newline="", encoding="utf-8") as stream:
+        header, *rows = csv.reader(stream)
+    assert [row[0] for row in rows] == ["'=1+1", "-2", "'\t@SUM(A1)", "\x1b[2J,\r=3"]
+    assert [row[header.index("choice")] for row in rows] == ["'+wait", "test", "'=treat", "'=treat"]
+    assert not any(cell.startswith(("=", "+", "@")) for row in (header, *rows) for cell in row)
+    assert pd.read_parquet("out.parquet")["choice"][0] == "+wait"
+    assert "\x1b" not in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("source", ["pred.nc", "stan_*.csv --var y --states well,ill"])
+def test_divergences_are_a_warning(source, capsys):
+    save_prediction(divergences=2)
+    save_stan(P_ILL, divergent=[3])
+    assert run(source) == 0
+    assert capsys.readouterr().err.count("bayes-decisions: warning:") == 1
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("", "required: DRAWS"),
+        ("absent.nc", "There is no file 'absent.nc'"),
+        ("pred.nc --var probabilty", "--var 'probabilty' is not in"),
+        ("pred.nc --group prior", "no group 'prior'"),
+        ("pred.nc --threshold high", "--threshold: invalid float"),
+        ("pred.nc --threshold 70", "--threshold"),
+        ("pred.nc --reject-cost nan", "--reject-cost"),
+        ("pred.nc --ci-prob 89", "--ci-prob"),
+        ("pred.nc --states well,Ill", "--states names 'Ill'"),
+        ("pred.nc --states 1=well,1=ill", "gives a code twice"),
+        ("pred.nc --loss two.csv", "--decimal '.' or --decimal ','"),
+        ("pred.nc --sheet Costs", "Leave out --sheet."),
+        ("two.csv", "Save the draws with commas"),
+        ("stan_1.csv", "Choose with --var."),
+        ("stan_1.csv --var y", "--states"),
+        ("stan_1.csv --var y --states well,ill", "give --states 1=well,2=ill"),
+        ("pred.nc --out out.txt", ".csv, .parquet or .nc"),
+        ("pred.nc --out absent/out.csv", "no folder"),
+        ("pred.nc --out pred.nc", "would write over the input pred.nc"),
+        ("pred.nc --out ./costs.csv", "would write over the input costs.csv"),
+        ("pred.nc --out link.csv", "would write over the input"),
+        ("pred.nc --out twin.csv", "would write over the input"),
+        ("stan_*.csv --out stan_2.csv", "would write over the input"),
+        ("store.zarr --out store.zarr/out.csv", "would write over the input"),
+        ("pred.nc --report costs.csv", "--report costs.csv would write over"),
+        ("pred.nc --report out.csv", "two outputs"),
+        ("pred.nc --report out.pdf", "End the name in .html"),
+    ],
+)
+def test_bad_input_is_one_message_and_changes_nothing(command, message, capsys):
+    save_stan(np.ones((2, 3, 2), int))
+    Path("two.csv").write_text("state;a\nill;1.200\nwell;0\n")
+    Path("out.csv").write_text("yesterday's")
+    Path("store.zarr").mkdir()
+    Path("link.csv").symlink_to("costs.csv")
+    os.link("costs.csv", "twin.csv")
+    before = files()
+    assert run(command, "--out", "out.csv") == 2
+    printed = capsys.readouterr()
+    (line,) = printed.err.splitlines()
+    assert line.startswith("bayes-decisions: error: ")
+    assert message in line
+    assert not any(argument in line for argument in ("var_name", "states=", "state_dim", "Reject"))
+    assert not printed.out
+    assert files() == before
+
+
+def test_when_one_output_fails_none_is_written(monkeypatch, capsys):
+    def fill_the_disk(self, path, **options):
+        path.write_text("half")
+        raise OSError(28, "No space left on device")
+
+    Path("out.csv").write_text("yesterday's")
+    before = files()
+    monkeypatch.setattr(xr.Dataset, "to_netcdf", fill_the_disk)
+    assert run("pred.nc --out out.csv --out out.nc --out out.parquet") == 1
+    assert "No space left" in capsys.readouterr().err
+    assert files() == before
+
+
+def test_a_missing_package_names_its_install_command(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    assert run("pred.nc --out out.parquet") == 2
+    assert 'pip install "bayes-decisions[files]"' in capsys.readouterr().err
+
+
+def test_a_process_of_its_own_needs_no_sampler_and_no_utf8_terminal():
+    save_prediction(patients=["Zoë", "李", "c", "d"])
+    script = (
+        "import sys; from bayes_decisions.cli import main; status = main();"
+        "assert not {'pymc', 'arviz', 'matplotlib'} & set(sys.modules); sys.exit(status)"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", script, "decide", "pred.nc", "--loss", "costs.csv"],
+        env=os.environ | {"PYTHONIOENCODING": "ascii"},
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "Zo\\xeb" in done.stdout
