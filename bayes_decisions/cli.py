@@ -29,10 +29,10 @@ _PROGRAM = "bayes-decisions"
 _PREVIEW = 20
 #: How the library's messages name an argument, and the flag that sets it.
 _FLAGS = {
-    r"states=\[\.\.\.\]": "--states A,B,...",
+    r"states=\[\.\.\.\]": "--states A,B",
     r"states=\[no_event, event\]": "--states NO_EVENT,EVENT",
-    r"states=\{0: .*?\}": "--states 0=A,1=B,...",
-    r"(?:give it as |give )a mapping from label to state": "give --states LABEL=STATE,...",
+    r"states=\{0: .*?\}": "--states 0=A,1=B",
+    r"(?:give it as |give )a mapping from label to state": "give --states OLD=NEW,OLD=NEW",
     r"\bstates=(?=\[)": "--states ",
     r"\bstates=|^states(?= has)": "--states",
     r"\bvar_name\b=?": "--var",
@@ -88,7 +88,7 @@ def _parser() -> argparse.ArgumentParser:
     add = command.add_argument_group("less often needed").add_argument
     add("--group", metavar="NAME", help="the group of the trace that has the variable")
     add("--state-dim", metavar="NAME", help="the dim along which the probabilities sum to 1")
-    add("--draws-of", choices=["risk", "loss"], help="loss: each draw is one outcome, as from Stan's _rng")
+    add("--draws-of", choices=["risk", "loss"], help="a draw is of the parameters, or is one outcome")
     add("--ci-prob", type=float, default=0.89, metavar="P", help="the intervals' level (default: 0.89)")
     add("--sheet", metavar="NAME", help="the sheet of the loss workbook")
     add("--decimal", choices=[".", ","], metavar="MARK", help="the loss table's decimal mark: . or ,")
@@ -137,16 +137,18 @@ def _decide(arguments: argparse.Namespace, draw_files: list[Path], loss_file: Pa
     rules = {"cost": arguments.reject_cost, "threshold": arguments.threshold}
     reject = bd.Reject(**rules) if any(rule is not None for rule in rules.values()) else None
     loss = bd.read_loss(loss_file, sheet=arguments.sheet, decimal=arguments.decimal)
-    try:
-        draws = bd.read_draws(draw_files)
-    except InputError as error:  # --decimal is about the loss table alone
-        fix = "Save the draws with commas between the columns and decimal points."
-        raise InputError(re.sub(r"Say which with decimal=.*", fix, str(error))) from error
-    values = read_source(draws, var_name=arguments.var, group=arguments.group).array
+    draws = _read_draws(draw_files)
+    source = read_source(draws, var_name=arguments.var, group=arguments.group)
+    values, draws_of = source.array, arguments.draws_of
     loss = _spelled_like(values, loss)
     states = None if arguments.states is None else _states(arguments.states, loss.states)
     if isinstance(states, list):
         _check_codes_start_at_zero(values, states)
+    if draws[str(source.group)].attrs.get("inference_library") == "stan":
+        if values.dtype.kind != "f" and arguments.state_dim is None:
+            draws_of = draws_of or "loss"  # Stan has no integer parameters: these are drawn outcomes.
+        elif isinstance(states, dict) and set(states) == set(range(1, len(states) + 1)):
+            states = [states[position] for position in sorted(states)]
     return bd.decide(
         draws,
         loss,
@@ -155,9 +157,17 @@ def _decide(arguments: argparse.Namespace, draw_files: list[Path], loss_file: Pa
         group=arguments.group,
         states=states,
         state_dim=arguments.state_dim,
-        draws_of=arguments.draws_of,
+        draws_of=draws_of,
         ci_prob=arguments.ci_prob,
     )
+
+
+def _read_draws(paths: list[Path]) -> "xr.DataTree":
+    try:
+        return bd.read_draws(paths)
+    except InputError as error:  # --decimal is about the loss table alone
+        fix = "Save the draws with commas between the columns and decimal points."
+        raise InputError(re.sub(r"Say which with decimal=.*", fix, str(error))) from error
 
 
 def _spelled_like(values: "xr.DataArray", loss: "bd.LossMatrix") -> "bd.LossMatrix":

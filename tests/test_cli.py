@@ -83,18 +83,32 @@ DRAWN = (np.arange(100)[:, None] * 37 % 100 < [1, 20, 45, 90]) * np.ones((2, 1, 
     [
         (PROBABILITY, "--states well,ill", P_ILL),
         (PROBABILITY[..., ::-1].swapaxes(2, 3), "--states ill,well", P_ILL),
+        (PROBABILITY, "--states 2=ill,1=well", P_ILL),
         (P_ILL, "--states well,ill", P_ILL),
-        (DRAWN, "--states well,ill --draws-of loss", DRAWN),
-        (DRAWN + 1, "--states 2=ill,1=well --draws-of loss", DRAWN),
+        (DRAWN, "--states well,ill", DRAWN),
+        (DRAWN + 1, "--states 2=ill,1=well", DRAWN),
     ],
-    ids=["simplex", "classes first", "one probability", "bernoulli", "categorical"],
+    ids=["simplex", "classes first", "numbered classes", "one probability", "bernoulli", "categorical"],
 )
 def test_cmdstan_files(draws, flags, p_ill):
     save_stan(draws)
     assert run(f"stan_1.csv stan_2.csv --var y {flags} --out out.nc") == 0
     mean = p_ill.mean(axis=(0, 1))
-    risk = xr.load_dataset("out.nc", engine="h5netcdf")["risk"]
-    np.testing.assert_allclose(risk, np.column_stack([1 - mean, mean]) @ LOSS, atol=2e-5)  # Stan's 6 digits
+    saved = xr.load_dataset("out.nc", engine="h5netcdf")
+    assert saved.attrs["draws_of"] == ("loss" if p_ill is DRAWN else "risk")
+    np.testing.assert_allclose(saved["risk"], np.column_stack([1 - mean, mean]) @ LOSS, atol=2e-5)  # Stan's 6 digits
+
+
+def test_a_prediction_from_point_values():
+    xr.load_dataset("pred.nc").mean(["chain", "draw"], keep_attrs=True).to_netcdf("point.nc")
+    assert run("point.nc --out out.csv") == 0
+    np.testing.assert_allclose(pd.read_csv("out.csv")["risk"], RISK.min(axis=1))
+
+
+def test_a_case_dim_must_not_hide_a_column(capsys):
+    xr.load_dataset("pred.nc").rename(patient="choice").to_netcdf("clash.nc")
+    assert run("clash.nc --out out.csv") == 2
+    assert "'choice' has the name of an output column" in capsys.readouterr().err
 
 
 def test_a_table_of_drawn_labels_is_one_case():

@@ -35,7 +35,9 @@ def writer_for(path: Path) -> Writer:
 def _table(result: "Decision") -> pd.DataFrame:
     """The summary, with the cases' labels as its first columns."""
     summary = result.summary()
-    return summary.reset_index(drop=not any(summary.index.names), allow_duplicates=True)
+    if clash := [name for name in summary.index.names if name in summary.columns]:
+        raise InputError(f"The draws' dim {clash[0]!r} has the name of an output column. Rename it in the file.")
+    return summary.reset_index(drop=not any(summary.index.names))
 
 
 def _write_csv(result: "Decision", path: Path) -> None:

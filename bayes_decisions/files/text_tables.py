@@ -29,7 +29,10 @@ def read_frame(lines: list[str], delimiter: str, path: Path, decimal: str | None
     if not body:
         raise InputError(f"{path} has no draws under its header on line {header.number}.")
     decimal = decimal or _sampled_mark(sample, delimiter)
-    frame = _parse(body, delimiter, decimal, path).set_axis(numbers)
+    frame = _parse(body, delimiter, decimal, path)
+    if frame.shape != (len(body), len(names)):
+        raise InputError(f"{path} has a quote in the middle of a cell. Remove it, or save the table again as CSV.")
+    frame = frame.set_axis(numbers)
     texts = {column: frame[column].astype(str).map(tidy) for column in frame if frame[column].dtype.kind not in "biuf"}
     if decimal is None:
         decimal = decimal_mark((cell for column in texts.values() for cell in column), delimiter)
@@ -77,7 +80,7 @@ def _body(lines: list[str], start: int, delimiter: str, width: int, path: Path) 
         if empty.fullmatch(line) or (line.startswith("# ") and line.count(delimiter) + 1 != width):
             continue
         count = line.count(delimiter) + 1
-        if '"' in line and (count != width or line.count('"') % 2):
+        if '"' in line:
             if line.count('"') % 2:
                 raise InputError(f"{path}, line {number}: a quote is not closed. Keep each draw on one line.")
             count = len(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))

@@ -42,7 +42,7 @@ def read_trace(path: Path, chunks: Chunks, group: str | None) -> dict[str, xr.Da
     else:
         # A DataTree saves the labels that all its groups share only once, above them.
         groups = {key: _with_labels(dataset, root) for key, dataset in groups.items()}
-        groups["/"] = xr.Dataset(attrs=root.attrs)
+    groups["/"] = xr.Dataset(attrs=root.attrs)
     if not any(dataset.data_vars for dataset in groups.values()):
         raise InputError(f"{path} has no variables. Save the trace again.")
     return groups if chunks is None else _chunked(groups, chunks, path)

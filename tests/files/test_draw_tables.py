@@ -96,6 +96,7 @@ def test_decimal_settles_two_readings(write, decimal, value):
         ("a,b\n1,2\n3\n4,5\n", "line 3 has 1 cell and"),
         ("a,b\n1,2\n3,4,5\n4,5\n", "line 3 has 3 cells"),
         ('a,b\n1,2\n3,"4\n', "line 3: a quote is not closed"),
+        ('a,b,c\n1,2,3\n4,"5,6"\n', "line 3 has 2 cells"),
         ("0.5,2\n1.5,3\n", "numbers stand where the header should be"),
         ("a,a\n1,2\n", "two columns are called 'a'"),
         ("a,,b\n1,2,3\n", "column 2 has no name"),
@@ -107,7 +108,7 @@ def test_decimal_settles_two_readings(write, decimal, value):
         (gzip.compress(CLEAN.encode())[:-9], "cut short"),
         (b"PAR1\x15 cut", "cannot be read as Parquet"),
     ],
-    ids=range(16),
+    ids=range(17),
 )
 def test_a_fault_is_named(write, text, message):
     with pytest.raises(InputError, match=message):
