@@ -1,0 +1,390 @@
+"""From a PyTensor graph to terms. PyTensor's two generations spell their operations differently only here."""
+
+import importlib
+import threading
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pytensor
+from pytensor.compile.mode import Mode
+from pytensor.graph.basic import Constant
+from pytensor.graph.op import HasInnerGraph
+from pytensor.tensor.subtensor import indices_from_subtensor
+from scipy import special
+
+from bayes_decisions.inference.engine import kernels, linalg
+from bayes_decisions.inference.engine.logspace import LogSpace
+from bayes_decisions.inference.engine.terms import Term, Tracer
+
+_SCALAR_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "Add": np.add,
+    "Mul": np.multiply,
+    "Clip": np.clip,
+    "Softplus": kernels.softplus,
+    "Log1mexp": kernels.log1mexp,
+}
+_REDUCTIONS: dict[str, Callable[..., Any]] = {"Add": np.sum, "Mul": np.prod, "AND": np.all, "OR": np.any}
+_REDUCTIONS |= {"Maximum": np.max, "ScalarMaximum": np.max, "Minimum": np.min, "ScalarMinimum": np.min}
+_SAME_VALUE = ("ViewOp", "DeepCopyOp", "SpecifyShape", "ScalarFromTensor", "TensorFromScalar")
+#: Stands for a random generator; a program is given its own.
+_RNG = object()
+
+
+class UnsupportedError(Exception):
+    """A graph has a part that cannot be evaluated."""
+
+
+class _NoKernelError(Exception):
+    """This use of an operation has no kernel, so PyTensor must run it."""
+
+
+class Lowering:
+    """Turns the variables of PyTensor graphs into terms; `leaf` gives the term of a placeholder."""
+
+    def __init__(self, tracer: Tracer, leaf: Callable[[Any], Term | None]) -> None:
+        self.new, self.logs, self._leaf = tracer, LogSpace(tracer), leaf
+        self._done: dict[Any, Any] = {}
+
+    def __call__(self, variable: Any) -> Term:
+        return self._lower(variable, self._done)
+
+    def _lower(self, variable: Any, done: dict[Any, Any]) -> Any:
+        pending = [variable]
+        while pending:
+            top = pending[-1]
+            if top in done:
+                pending.pop()
+            elif "Random" in type(top.type).__name__:
+                done[top] = _RNG
+            elif top.owner is None:
+                done[top] = self._root(top)
+            elif unknown := [arg for arg in top.owner.inputs if arg not in done]:
+                pending.extend(unknown)
+            else:
+                done[top] = self._apply(top, [done[arg] for arg in top.owner.inputs])
+        return done[variable]
+
+    def _root(self, variable: Any) -> Any:
+        if (term := self._leaf(variable)) is not None:
+            return term
+        value = variable.data if isinstance(variable, Constant) else variable.get_value()
+        if value is None or isinstance(value, slice):
+            return value
+        return self.new.constant(value.toarray() if hasattr(value, "toarray") else value)
+
+    def _apply(self, variable: Any, args: list[Any]) -> Any:
+        op = variable.owner.op
+        core = op.core_op if type(op).__name__ == "Blockwise" else op
+        kinds = [kind.__name__ for kind in type(core).__mro__]
+        if any(kind in _SAME_VALUE for kind in kinds):
+            return args[0]
+        rules = _RULES if core is op else _MATRIX_RULES
+        try:
+            for kind in kinds:
+                if kind in rules:
+                    return rules[kind](self, core, variable, *args)
+        except _NoKernelError:
+            pass
+        return self._opaque(variable, args)
+
+    def _opaque(self, variable: Any, args: list[Any]) -> Term:
+        if any(arg is _RNG for arg in args):
+            raise UnsupportedError(f"it draws random numbers in a loop or a minibatch ({variable.owner.op})")
+        if any(isinstance(arg, slice) and _terms_in(arg) for arg in args):
+            raise UnsupportedError("it takes a slice whose bounds are data or parameters")
+        fixed = {place: arg for place, arg in enumerate(args) if not isinstance(arg, Term)}
+        terms = [arg for arg in args if isinstance(arg, Term)]
+        return self.new.make("opaque", _Performer(variable, fixed), *terms)
+
+    def _inline(self, op: Any, variable: Any, *args: Any) -> Any:
+        # Outputs of one node share their inner terms, and so their random draws.
+        inner = self._done.setdefault((variable.owner, *map(id, args)), {})
+        inner.update(zip(op.inner_inputs, args, strict=True))
+        return self._lower(op.inner_outputs[variable.index], inner)
+
+    def _elementwise(self, op: Any, variable: Any, *args: Term) -> Term:
+        new, scalar = self.new, getattr(op, "scalar_op", op)
+        name, kind = type(scalar).__name__, np.dtype(variable.dtype).kind.replace("u", "i")
+        if len(variable.owner.outputs) > 1 or kind == "c":
+            raise _NoKernelError
+        if name in ("Cast", "Identity"):
+            return new.cast(args[0], kind)
+        if name == "Second":
+            return new.broadcast(args[1], np.broadcast_shapes(args[0].shape, args[1].shape))
+        if name == "Switch":
+            branches = [new.cast(arg, kind) if kind == "f" else arg for arg in args[1:]]
+            return new.map(kernels.switch, new.cast(args[0], "b"), *branches)
+        if kind == "f":
+            args = tuple(new.cast(arg, "f") for arg in args)
+        if name in ("Log", "Log1p"):
+            return self.logs.log(*args) if name == "Log" else self.logs.log1p(*args)
+        if name == "Sub":
+            return self.logs.subtract(*args)
+        if name == "Pow" and args[1].equals(2):
+            return new.broadcast(new.map(np.square, args[0]), np.broadcast_shapes(*(a.shape for a in args)))
+        function = _scalar_function(scalar, variable.dtype)
+        if name in ("Add", "Mul"):
+            return reduce(lambda a, b: new.map(function, a, b), args)
+        return new.map(function, *args)
+
+    def _reduce(self, op: Any, _: Any, x: Term) -> Term:
+        function = _REDUCTIONS.get(type(op.scalar_op).__name__)
+        if function is None or not all(x.shape):
+            raise _NoKernelError
+        return self.new.reduce(function, x, _axes(op.axis, x))
+
+    def _argmax(self, op: Any, _: Any, x: Term) -> Term:
+        if len(_axes(op.axis, x)) != 1:
+            raise _NoKernelError
+        return self.new.reduce(np.argmax, x, _axes(op.axis, x))
+
+    def _along(self, function: Callable[..., Any], x: Term, axis: Any) -> Term:
+        if axis is None and function in (np.cumsum, np.cumprod):
+            x = self.new.make("reshape", (int(np.prod(x.shape)),), x)
+        return self.new.make("along", (function, _axes(axis, x)), x)
+
+    def _join(self, op: Any, _: Any, *args: Term) -> Term:
+        axis, parts = (op.axis, args) if hasattr(op, "axis") else (_number(args[0]), args[1:])
+        return self.new.make("join", axis % parts[0].ndim, *parts)
+
+    def _make_vector(self, _: Any, variable: Any, *args: Term) -> Term:
+        if not args:
+            return self.new.constant(np.zeros(0, variable.dtype))
+        return self.new.make("join", 0, *(self.new.pad(arg, 1) for arg in args))
+
+    def _split(self, op: Any, variable: Any, x: Term, *args: Term) -> Term:
+        axis = (op.axis if hasattr(op, "axis") else _number(args[0])) % x.ndim
+        ends = np.cumsum([0, *_number(args[-1])]).tolist()
+        return self._index_with(x, [*[slice(None)] * axis, slice(*ends[variable.index :][:2])])
+
+    def _reshape(self, _: Any, __: Any, x: Term, shape: Term) -> Term:
+        return self.new.make("reshape", np.broadcast_to(0, x.shape).reshape(_number(shape)).shape, x)
+
+    def _diagonal(self, op: Any, _: Any, x: Term) -> Term:
+        if op.offset:
+            raise _NoKernelError
+        pair = [op.axis1, op.axis2]
+        moved = self.new.shuffle(x, [*(axis for axis in range(x.ndim) if axis not in pair), *pair])
+        return self.new.stacked(linalg.diagonal, moved, core=1)
+
+    def _index(self, op: Any, _: Any, x: Term, *args: Any) -> Term:
+        return self._index_with(x, _indices(op, args))
+
+    def _index_with(self, x: Term, indices: list[Any]) -> Term:
+        """NumPy's indexing, as a slice, then a gather along the leading axes, then a transposition."""
+        new, entries = self.new, list[Any]()
+        for index in indices:
+            if isinstance(index, Term) and new.kind(index) == "b":
+                entries.extend(map(new.constant, np.nonzero(_number(index))))
+            else:
+                entries.append(_plain(index) if isinstance(index, slice) else index)
+        entries += [slice(None)] * (x.ndim - sum(entry is not None for entry in entries))
+        old = iter(range(x.ndim))
+        x = new.shuffle(x, [None if entry is None else next(old) for entry in entries])
+        slices = tuple(entry if isinstance(entry, slice) else slice(None) for entry in entries)
+        if any(range(size)[part] != range(size) for size, part in zip(x.shape, slices, strict=True)):
+            x = new.make("slice", slices, x)
+        gathered = [axis for axis, entry in enumerate(entries) if isinstance(entry, Term)]
+        if not gathered:
+            return x
+        x = new.shuffle(x, [*gathered, *(axis for axis in range(x.ndim) if axis not in gathered)])
+        ndim = max(entries[axis].ndim for axis in gathered)
+        x = new.make("take", None, x, *(new.pad(entries[axis], ndim) for axis in gathered))
+        before = gathered[0] if gathered[-1] - gathered[0] == len(gathered) - 1 else 0
+        return new.shuffle(x, [*range(ndim, ndim + before), *range(ndim), *range(ndim + before, x.ndim)])
+
+    def _update(self, op: Any, _: Any, x: Term, y: Term, *args: Any) -> Term:
+        if getattr(op, "ignore_duplicates", False):
+            raise _NoKernelError
+        return self.new.make("update", (tuple(map(_plain, _indices(op, args))), op.set_instead_of_inc), x, y)
+
+    def _check(self, op: Any, _: Any, x: Term, *conditions: Term) -> Term:
+        """A check keeps its conditions element by element, so that one bad row spoils no other."""
+        pending, parts = list(conditions), []
+        while pending:
+            part = pending.pop()
+            joined = part.op in ("join", "shuffle") or part.applies(kernels.to_bool)
+            if joined or (part.op == "reduce" and part.spec[0] is np.all):
+                pending.extend(part.args)
+            elif part.op != "constant" or not part.spec.all():
+                parts.append(part)
+        fill = -np.inf if getattr(op, "can_be_replaced_by_ninf", False) else np.nan
+        return self.new.make("check", fill, x, *parts) if parts else x
+
+    def _if_else(self, op: Any, variable: Any, condition: Term, *args: Term) -> Term:
+        yes, no = args[variable.index], args[variable.index + op.n_outs]
+        if condition.op == "constant":
+            return yes if condition.spec else no
+        if yes.shape != no.shape:
+            raise _NoKernelError
+        return self.new.map(kernels.switch, self.new.cast(condition, "b"), yes, no)
+
+    def _random(self, op: Any, _: Any, rng: Any, size: Term | None, *params: Term) -> Term:
+        if not params:
+            raise UnsupportedError(f"it draws from {op.name}, which has no parameters")
+        cores = tuple(op.ndims_params)
+        splits = [(p.shape[: p.ndim - n], p.shape[p.ndim - n :]) for p, n in zip(params, cores, strict=True)]
+        lead = np.broadcast_shapes(*(part for part, _ in splits), () if size is None else _number(size))
+        full = [self.new.broadcast(p, lead + own) for p, (_, own) in zip(params, splits, strict=True)]
+        return self.new.random((op, cores, op.ndim_supp), *full)
+
+    def _dot(self, _: Any, variable: Any, a: Term, b: Term) -> Term:
+        new = self.new
+        if variable.dtype.startswith("float"):
+            a, b = new.cast(a, "f"), new.cast(b, "f")
+        out = new.stacked(linalg.matmul, new.pad(a, 2), b if b.ndim > 1 else new.shuffle(b, [0, None]))
+        dropped = [out.ndim - 2] * (a.ndim == 1) + [out.ndim - 1] * (b.ndim == 1)
+        return new.shuffle(out, [axis for axis in range(out.ndim) if axis not in dropped])
+
+    def _cholesky(self, op: Any, _: Any, a: Term) -> Term:
+        if op.lower:
+            return self.new.stacked(linalg.cholesky, a)
+        return self.new.transpose(self.new.stacked(linalg.cholesky, self.new.transpose(a)))
+
+    def _solve(self, op: Any, _: Any, a: Term, b: Term) -> Term:
+        """A product with the inverse, which is found once a draw where the matrix is the same for all rows."""
+        new = self.new
+        if getattr(op, "unit_diagonal", False):
+            raise _NoKernelError
+        if type(op).__name__ == "Solve":
+            inverse = new.stacked(linalg.inverse, a)
+        elif op.lower:
+            inverse = new.stacked(linalg.invert_lower, a)
+        else:
+            inverse = new.transpose(new.stacked(linalg.invert_lower, new.transpose(a)))
+        if op.b_ndim == 2:
+            return new.stacked(linalg.matmul, inverse, b)
+        out = new.stacked(linalg.matmul, inverse, new.shuffle(b, [*range(b.ndim), None]))
+        return new.shuffle(out, range(out.ndim - 1))
+
+
+_MATRIX_RULES: dict[str, Callable[..., Any]] = {
+    "Dot": Lowering._dot,
+    "Cholesky": Lowering._cholesky,
+    "Solve": Lowering._solve,
+    "SolveTriangular": Lowering._solve,
+    "MatrixInverse": lambda self, op, _, a: self.new.stacked(linalg.inverse, a),
+    "Det": lambda self, op, _, a: self.new.stacked(np.linalg.det, a, core=0),
+}
+_RULES: dict[str, Callable[..., Any]] = {
+    **_MATRIX_RULES,
+    **dict.fromkeys(["Elemwise", "ScalarOp"], Lowering._elementwise),
+    **dict.fromkeys(["Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1"], Lowering._index),
+    **dict.fromkeys(["IncSubtensor", "AdvancedIncSubtensor", "AdvancedIncSubtensor1"], Lowering._update),
+    "CAReduce": Lowering._reduce,
+    "Argmax": Lowering._argmax,
+    "Join": Lowering._join,
+    "MakeVector": Lowering._make_vector,
+    "Split": Lowering._split,
+    "Reshape": Lowering._reshape,
+    "ExtractDiag": Lowering._diagonal,
+    "CheckAndRaise": Lowering._check,
+    "IfElse": Lowering._if_else,
+    "RandomVariable": Lowering._random,
+    "OpFromGraph": Lowering._inline,
+    "MakeSlice": lambda self, op, _, *bounds: slice(*(_number(b) if _is_fixed(b) else b for b in bounds)),
+    "Shape": lambda self, op, _, x: self.new.constant(np.array(x.shape, np.int64)),
+    "Shape_i": lambda self, op, _, x: self.new.constant(x.shape[op.i]),
+    "Alloc": lambda self, op, _, x, *shape: self.new.broadcast(x, tuple(map(_number, shape))),
+    "AllocEmpty": lambda self, op, _, *shape: self.new.constant(np.zeros(list(map(_number, shape)), op.dtype)),
+    "DimShuffle": lambda self, op, _, x: self.new.shuffle(x, [None if a == "x" else a for a in op.new_order]),
+    "Softmax": lambda self, op, _, x: self._along(special.softmax, x, op.axis),
+    "LogSoftmax": lambda self, op, _, x: self._along(kernels.log_softmax, x, op.axis),
+    "LogSumExp": lambda self, op, _, x: self.new.reduce(kernels.logsumexp, x, _axes(op.axis, x)),
+    "LogAddExp": lambda self, op, _, *args: reduce(lambda a, b: self.new.map(np.logaddexp, a, b), args),
+    "CumOp": lambda self, op, _, x: self._along(np.cumsum if op.mode == "add" else np.cumprod, x, op.axis),
+    "SortOp": lambda self, op, _, x, *axis: self._along(np.sort, x, _number(*axis) if axis else op.axis),
+}
+
+
+class _Performer:
+    """One output of a PyTensor node, detached from its graph, as a function of arrays."""
+
+    def __init__(self, variable: Any, fixed: dict[int, Any]) -> None:
+        node = variable.owner
+        self._op, self._index, self._fixed = node.op, variable.index, fixed
+        self._types = [[_any_shape(v.type) for v in side] for side in (node.inputs, node.outputs)]
+        self._runners: dict[int, Callable[..., list[Any]]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_runners": {}}
+
+    def __call__(self, *arrays: np.ndarray) -> np.ndarray:
+        rest = iter(arrays)
+        args = [
+            self._fixed[place] if place in self._fixed else _as_type(next(rest), kind)
+            for place, kind in enumerate(self._types[0])
+        ]
+        if threading.get_ident() not in self._runners:
+            self._runners[threading.get_ident()] = self._runner()
+        return np.array(self._runners[threading.get_ident()](*args)[self._index])
+
+    def _runner(self) -> Callable[..., list[Any]]:
+        inputs, outputs = ([kind() for kind in side] for side in self._types)
+        op = self._op.clone() if isinstance(self._op, HasInnerGraph) else self._op
+        node = pytensor.graph.basic.Apply(op, inputs, outputs)
+        with pytensor.config.change_flags(cxx="", mode=Mode("py", None)):
+            storage = {variable: [None] for variable in (*inputs, *outputs)}
+            thunk = op.make_thunk(node, storage, {v: [True] for v in storage}, [], impl="py")
+
+        def run(*args: Any) -> list[Any]:
+            for variable, value in zip(inputs, args, strict=True):
+                storage[variable][0] = value
+            thunk()
+            return [storage[variable][0] for variable in outputs]
+
+        return run
+
+
+def _any_shape(kind: Any) -> Any:
+    if type(kind).__name__ != "TensorType":
+        return kind
+    return kind.clone(shape=[size if size == 1 else None for size in kind.shape])
+
+
+def _as_type(array: np.ndarray, kind: Any) -> Any:
+    if type(kind).__name__ == "SparseTensorType":
+        raise UnsupportedError("it uses a sparse matrix; make it dense")
+    value = np.array(array, dtype=kind.dtype)
+    return value[()] if type(kind).__name__ == "ScalarType" else value
+
+
+def _scalar_function(scalar: Any, dtype: str) -> Callable[..., Any]:
+    if type(scalar).__name__ in _SCALAR_FUNCTIONS:
+        return _SCALAR_FUNCTIONS[type(scalar).__name__]
+    if getattr(scalar, "nfunc_spec", None):
+        module, _, name = scalar.nfunc_spec[0].rpartition(".")
+        return getattr(importlib.import_module(module or "numpy"), name)
+    return np.vectorize(scalar.impl, otypes=[kernels.widen(np.zeros(0, dtype)).dtype])
+
+
+def _axes(axis: Any, x: Term) -> tuple[int, ...]:
+    return tuple(range(x.ndim)) if axis is None else tuple(int(a) % x.ndim for a in np.atleast_1d(axis))
+
+
+def _indices(op: Any, args: tuple[Any, ...]) -> list[Any]:
+    """The index of a subtensor operation as one would write it, with terms for its variables."""
+    return list(indices_from_subtensor(args, op.idx_list) if getattr(op, "idx_list", None) else args)
+
+
+def _is_fixed(value: Any) -> bool:
+    return isinstance(value, Term) and value.op == "constant"
+
+
+def _terms_in(part: slice) -> bool:
+    return any(isinstance(bound, Term) for bound in (part.start, part.stop, part.step))
+
+
+def _number(term: Term) -> Any:
+    """A constant term as a Python number, or a list of them."""
+    if term.op != "constant":
+        raise _NoKernelError
+    return term.spec.tolist()
+
+
+def _plain(index: Any) -> Any:
+    if isinstance(index, slice):
+        return slice(*map(_plain, (index.start, index.stop, index.step)))
+    return _number(index) if isinstance(index, Term) else index

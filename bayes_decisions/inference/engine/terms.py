@@ -1,0 +1,156 @@
+"""Terms, and the tracer that evaluates each one on the training data as it is made."""
+
+import itertools
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from bayes_decisions.inference.engine import kernels
+from bayes_decisions.inference.engine.kernels import BATCH, KERNELS, UNBATCHED
+
+_serials = itertools.count()
+_CASTS = {"b": kernels.to_bool, "i": kernels.to_int, "f": kernels.to_float}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Term:
+    """One operation: a key of `KERNELS`, ``"input"`` (`spec` is its name) or ``"constant"`` (its value)."""
+
+    op: str
+    args: tuple["Term", ...]
+    spec: Any
+    shape: tuple[int, ...]
+    #: For an input: whether it is boolean ("b"), whole ("i") or real ("f") in the training data.
+    kind: str = ""
+    #: Grows with every term, so that sorting by it puts arguments first.
+    serial: int = field(default_factory=lambda: next(_serials))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def applies(self, function: Callable[..., Any]) -> bool:
+        """Whether this term is `function`, element by element."""
+        return self.op == "map" and self.spec is function
+
+    def equals(self, number: float) -> bool:
+        """Whether this term is a constant with `number` in every place."""
+        return self.op == "constant" and bool((self.spec == number).all())
+
+
+def constant(value: Any) -> Term:
+    value = kernels.widen(value)
+    return Term("constant", (), value, value.shape)
+
+
+def ancestry(terms: Iterable[Term]) -> list[Term]:
+    """`terms` and all that they are computed from, arguments first."""
+    seen, pending = set(), list(terms)
+    while pending:
+        term = pending.pop()
+        if term not in seen:
+            seen.add(term)
+            pending.extend(term.args)
+    return sorted(seen, key=lambda term: term.serial)
+
+
+def input_names(terms: Iterable[Term]) -> set[str]:
+    """The inputs that `terms` are computed from."""
+    return {term.spec for term in ancestry(terms) if term.op == "input"}
+
+
+class Tracer:
+    """Makes terms. Each is evaluated at once, so shapes are numbers and constants are folded.
+
+    Equal terms are made only once, and `aliases` can put another term in the place of one.
+    """
+
+    def __init__(self) -> None:
+        self.aliases: dict[Term, Term] = {}
+        self._values: dict[Term, np.ndarray] = {}
+        self._known: dict[Hashable, Term] = {}
+
+    def value(self, term: Term) -> np.ndarray:
+        """The value of `term` on the training data, under one draw."""
+        return term.spec if term.op == "constant" else self._values[term]
+
+    def kind(self, term: Term) -> str:
+        return self.value(term).dtype.kind
+
+    def input(self, name: str, example: Callable[[], np.ndarray]) -> Term:
+        if name not in self._known:
+            value = kernels.widen(example())
+            self._known[name] = Term("input", (), name, value.shape, value.dtype.kind)
+            self._values[self._known[name]] = value
+        return self._known[name]
+
+    def constant(self, value: Any) -> Term:
+        term = constant(value)
+        if term.spec.size > 64:
+            return term
+        return self._known.setdefault((term.shape, term.spec.dtype.kind, term.spec.tobytes()), term)
+
+    def make(self, op: str, spec: Any, *args: Term) -> Term:
+        key = (op, id(spec) if op in ("update", "opaque") else repr(spec) if op == "slice" else spec, args)
+        if key not in self._known:
+            arrays = [self.value(arg).reshape(arg.shape + UNBATCHED) for arg in args]
+            with np.errstate(all="ignore"):
+                value = KERNELS[op](spec, *arrays)[..., 0, 0, 0]
+            if op == "map":
+                value = np.broadcast_to(value, np.broadcast_shapes(*(arg.shape for arg in args)))
+            if all(arg.op == "constant" for arg in args):
+                return self.constant(value)
+            self._known[key] = self._record(op, spec, args, value)
+        return self.aliases.get(self._known[key], self._known[key])
+
+    def random(self, spec: tuple[Any, tuple[int, ...], int], *args: Term) -> Term:
+        """A random draw, whose arguments are already broadcast to its size."""
+        arrays = [self.value(arg).reshape(arg.shape + UNBATCHED) for arg in args]
+        try:
+            value = KERNELS["random"](spec, np.random.default_rng(0), UNBATCHED, *arrays)[..., 0, 0, 0]
+        except (NotImplementedError, ValueError):
+            if spec[2]:
+                raise
+            # A log-density may ask for the shape of a distribution that cannot be drawn from.
+            value = np.zeros(arrays[0].shape[: -BATCH - spec[1][0]])
+        return self._record("random", spec, args, value)
+
+    def _record(self, op: str, spec: Any, args: tuple[Term, ...], value: np.ndarray) -> Term:
+        term = Term(op, args, spec, value.shape)
+        self._values[term] = value
+        return term
+
+    def map(self, function: Callable[..., Any], *args: Term | float) -> Term:
+        terms = [arg if isinstance(arg, Term) else self.constant(arg) for arg in args]
+        ndim = max(term.ndim for term in terms)
+        return self.make("map", function, *(self.pad(term, ndim) for term in terms))
+
+    def cast(self, term: Term, kind: str) -> Term:
+        return term if self.kind(term) == kind else self.map(_CASTS[kind], term)
+
+    def shuffle(self, term: Term, order: Iterable[int | None]) -> Term:
+        order = tuple(order)
+        return term if order == tuple(range(term.ndim)) else self.make("shuffle", order, term)
+
+    def pad(self, term: Term, ndim: int) -> Term:
+        """`term` with axes of length 1 in front, up to `ndim`."""
+        return self.shuffle(term, [*[None] * (ndim - term.ndim), *range(term.ndim)])
+
+    def transpose(self, term: Term) -> Term:
+        """`term` with its last two axes swapped."""
+        return self.shuffle(term, [*range(term.ndim - 2), term.ndim - 1, term.ndim - 2])
+
+    def broadcast(self, term: Term, shape: tuple[int, ...]) -> Term:
+        term = self.pad(term, len(shape))
+        return term if term.shape == shape else self.make("broadcast", shape, term)
+
+    def reduce(self, function: Callable[..., Any], term: Term, axes: Iterable[int]) -> Term:
+        axes = tuple(axes)
+        return self.make("reduce", (function, axes), term) if axes else term
+
+    def stacked(self, function: Callable[..., Any], *args: Term, core: int = 2) -> Term:
+        """A function of matrices whose result has `core` axes."""
+        ndim = max(arg.ndim for arg in args)
+        return self.make("stacked", (function, (2,) * len(args), core), *(self.pad(a, ndim) for a in args))

@@ -1,0 +1,71 @@
+"""Finds where a program looks up a row's group in a table, as in ``effect[group]``."""
+
+from dataclasses import dataclass, replace
+
+from bayes_decisions.errors import ModelError
+from bayes_decisions.inference.engine import kernels
+from bayes_decisions.inference.engine.one_row import sources
+from bayes_decisions.inference.engine.program import Program
+from bayes_decisions.inference.engine.terms import Term, ancestry, input_names
+from bayes_decisions.inference.graph import ModelGraph
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """Data that index one axis of a table."""
+
+    table: Term
+    axis: int
+    #: The input that is the index, or None if the index is computed from inputs.
+    codes: str | None
+    #: The model's name for that axis, if it has one.
+    dim: str | None
+    varies_by_row: bool
+
+    @property
+    def size(self) -> int:
+        return self.table.shape[self.axis]
+
+
+def find_lookups(graph: ModelGraph, program: Program) -> list[Lookup]:
+    """The lookups of `program`, but for those by the target."""
+    found = []
+    for term in ancestry(program.terms.values()):
+        for axis, index in enumerate(term.args[1:] if term.op == "take" else ()):
+            names = input_names([index]) - set(program.constants)
+            if names and graph.target not in names:
+                table = term.args[0]
+                by_row = not input_names([table]).isdisjoint(program.row_axes)
+                found.append(Lookup(table, axis, _plain_input(index), _dim_of(graph, table, axis), by_row))
+    # The same codes mean the same groups, also in a table whose axis has no name.
+    dims = {lookup.codes: lookup.dim for lookup in found if lookup.codes and lookup.dim}
+    return [replace(lookup, dim=dims.get(lookup.codes or "", lookup.dim)) for lookup in found]
+
+
+def _plain_input(index: Term) -> str | None:
+    while index.op in ("shuffle", "broadcast", "reshape") or any(
+        map(index.applies, (kernels.to_int, kernels.to_float))
+    ):
+        index = index.args[0]
+    return index.spec if index.op == "input" else None
+
+
+def _dim_of(graph: ModelGraph, table: Term, axis: int) -> str | None:
+    """The dim of a variable or Deterministic that the axis leads back to."""
+    places = sorted(sources((table, axis)), key=lambda place: place[0].serial)
+    for term, place in places:
+        if term.op == "input" and term.spec in graph.model.named_vars and graph.dims(term.spec)[place]:
+            return graph.dims(term.spec)[place]
+    for name in (variable.name for variable in graph.model.deterministics if any(graph.dims(variable.name))):
+        named = _deterministic(graph, name)
+        for term, place in places:
+            if term is named and graph.dims(name)[place]:
+                return graph.dims(name)[place]
+    return None
+
+
+def _deterministic(graph: ModelGraph, name: str) -> Term | None:
+    try:
+        return graph.term(graph.value(name))
+    except ModelError:
+        return None
