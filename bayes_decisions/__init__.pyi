@@ -9,6 +9,7 @@ from .analysis.loo import loo_weights as loo_weights
 from .analysis.net_benefit import decision_curve as decision_curve
 from .analysis.novelty import is_novel as is_novel
 from .analysis.partial_information import evppi as evppi
+from .analysis.rejection import RejectCurve as RejectCurve
 from .analysis.rejection import reject_curve as reject_curve
 from .analysis.sample_information import BinomialStudy as BinomialStudy
 from .analysis.sample_information import NormalStudy as NormalStudy
@@ -56,3 +57,5 @@ from .report.value_plots import plot_evpi as plot_evpi
 from .report.value_plots import plot_evppi as plot_evppi
 from .report.value_plots import plot_evsi as plot_evsi
 from .report.value_plots import plot_sweep as plot_sweep
+
+__version__: str

@@ -65,6 +65,7 @@ def assess(problem: Problem, rules: Rules) -> Fields:
         criterion=rules.criterion,
         threshold=reject.threshold if reject else None,
         min_prob_best=reject.min_prob_best if reject else None,
+        max_risk=reject.max_risk if reject else None,
         votes=not rules.why_no_votes(problem),
     )
     fields = problem.run(kernel, kernel.outputs(problem.cases))

@@ -122,10 +122,11 @@ class Block:
         draws = layout.shape(layout.sample_dims) if math.prod(draws) > 1 else draws
         out = self.buffer(name, cases + middle + draws, dtype)
         if draws and draws[-1] > 1 and values.strides[-1] > 64:
+            values = np.broadcast_to(values, out.shape)
             for outer in np.ndindex(draws[:-1]):
                 for start in range(0, draws[-1], _TILE):
                     tile = (..., *outer, slice(start, start + _TILE))
-                    out[tile] = np.broadcast_to(values, out.shape)[tile] if values.shape != out.shape else values[tile]
+                    out[tile] = values[tile]
         else:
             out[...] = values
         return out.reshape(math.prod(cases), *middle, math.prod(draws))

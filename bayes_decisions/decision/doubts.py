@@ -6,9 +6,10 @@ import numpy as np
 import scipy.special
 import xarray as xr
 
+from bayes_decisions.decision.matrix_losses import MatrixLosses
 from bayes_decisions.decision.problem import Problem
 from bayes_decisions.decision.reject import REASONS
-from bayes_decisions.draws.checks import first_bad
+from bayes_decisions.draws.checks import SUM_TOLERANCE, first_bad
 from bayes_decisions.draws.names import ACTION, STATE
 
 #: How often sound chains may raise a false alarm in one call, over all of its cases.
@@ -31,7 +32,7 @@ def trace_doubts(problem: Problem) -> list[str]:
 
 def field_doubts(problem: Problem, fields: Fields) -> list[str]:
     """What shows in the computed fields."""
-    checks = (_chains_disagree, _same_shares, _few_draws, _infeasible)
+    checks = (_chains_disagree, _same_shares, _hidden_states, _few_draws, _infeasible)
     return [message for check in checks if (message := check(problem, fields))]
 
 
@@ -58,7 +59,7 @@ def _chains_disagree(problem: Problem, fields: Fields) -> str:
 def _same_shares(problem: Problem, fields: Fields) -> str:
     """Pearson's test that the drawn labels have one distribution in all cases."""
     layout, arrays = problem.cases.layout, problem.cases.arrays
-    if "shares" not in fields or problem.losses.nodes or "log_weights" in arrays or layout.n_draws < 50:
+    if _form(problem) != "labels" or problem.losses.nodes or "log_weights" in arrays or layout.n_draws < 50:
         return ""
     if ACTION in arrays["draws"].dims:
         return ""
@@ -73,6 +74,25 @@ def _same_shares(problem: Problem, fields: Fields) -> str:
         "The drawn labels have the same shares in every case, so they look like draws of p(y), not of p(y | x). "
         "sample_posterior_predictive gives that for a generative model. Use predict_proba, which conditions on x."
     )
+
+
+def _hidden_states(problem: Problem, fields: Fields) -> str:
+    """Probabilities of one event that sum to 1 along a case dim are most likely those of more states."""
+    layout = problem.cases.layout
+    if _form(problem) != "event" or not (layout.sample_dims or len(layout.total_dims) > 1):
+        return ""
+    event = fields["shares"].isel({STATE: 1})
+    for dim in layout.total_dims:
+        if layout.sizes[dim] > 2 and (abs(event.sum([dim]) - 1) <= SUM_TOLERANCE).all():
+            return (
+                f"The probabilities sum to 1 along {dim!r}, as those of {layout.sizes[dim]} states would, but were "
+                "read as that many cases of one event, since states= has two. If they are states, list them all."
+            )
+    return ""
+
+
+def _form(problem: Problem) -> str:
+    return problem.losses.form if isinstance(problem.losses, MatrixLosses) else ""
 
 
 def _few_draws(problem: Problem, fields: Fields) -> str:

@@ -29,6 +29,7 @@ class Assessment:
     criterion: Criterion | None
     threshold: float | None
     min_prob_best: float | None
+    max_risk: float | None
     votes: bool
 
     def outputs(self, cases: Cases) -> dict[str, Output]:
@@ -36,7 +37,7 @@ class Assessment:
 
         ``position`` of the best action and its ``least_risk``; ``reason``, a position in `REASONS`; ``priority``
         for the experts' capacity, with its ``slack``; ``chain_gap``, in standard errors, between chains that
-        choose differently; ``shares`` of drawn labels; and each draw's ``total`` if all that fire are rejected.
+        choose differently; ``shares`` of the states; and each draw's ``total`` if all that fire are rejected.
         """
         numbers = ("least_risk", "evpi", "margin", "margin_mcse", "priority", "slack", "chain_gap")
         outputs = {name: Output() for name in numbers} | {
@@ -52,7 +53,7 @@ class Assessment:
             "prob_exceed": (isinstance(self.criterion, ChanceConstraint), (ACTION,)),
             "replicate_noise": (self.losses.nodes in ("random", "continuous"), (ACTION,)),
             "effective_draws": ("log_weights" in cases.arrays, ()),
-            "shares": (isinstance(self.losses, MatrixLosses) and self.losses.form == "labels", (STATE,)),
+            "shares": (isinstance(self.losses, MatrixLosses) and self.losses.shares, (STATE,)),
         }
         return outputs | {name: Output(dims) for name, (wanted, dims) in optional.items() if wanted}
 
@@ -78,7 +79,8 @@ class Assessment:
             best = np.where(infeasible, nearest.argmin(axis=-1), best)
         chosen = _pick(losses, best, block, "chosen")
         fields = {"position": best, "risk": risk, "least_risk": risk[rows, best], "slack": slack[rows, best]}
-        fields |= _margins(terms, by_chain, open_score, best, weights, cost, block)
+        own = chosen if found.terms is None else _pick(terms, best, block, "chosen terms")
+        fields |= _margins(terms, own, by_chain, open_score, best, weights, cost, block)
         fields |= self._votes(found, chosen, risk, best, weights, allowed, block)
         fields |= self._rules(block, fields, found, score[rows, best], infeasible, cost)
         fields["total"] = charge(chosen, fields["reason"] > 0, cost, 0)
@@ -159,6 +161,8 @@ class Assessment:
             fired["min_prob_best"] = share < self.min_prob_best * (1 - ROUNDING)
         if cost is not None:
             fired["cost"] = cost < least - fields["slack"]
+        if self.max_risk is not None:
+            fired["max_risk"] = self.max_risk < fields["least_risk"] - fields["slack"]
         reason = np.zeros(block.size, np.int8)
         for name, where in reversed(fired.items()):
             reason = np.where(where, REASONS.index(name), reason)
@@ -216,6 +220,7 @@ def _first_best(score: np.ndarray, slack: np.ndarray) -> np.ndarray:
 
 def _margins(
     terms: np.ndarray,
+    own: np.ndarray,
     by_chain: np.ndarray,
     score: np.ndarray,
     best: np.ndarray,
@@ -231,7 +236,7 @@ def _margins(
     contested = np.isfinite(rivals[rows, second])
     means = by_chain.sum(axis=-1)
     margin = means[rows, second] - means[rows, best]
-    own, lead = _pick(terms, best, block, "least"), _pick(terms, second, block, "spare")
+    lead = _pick(terms, second, block, "spare")
     error = standard_error(batch_errors(np.subtract(lead, own, out=lead), weights, chains, margin))
 
     gap = np.zeros(block.size)

@@ -1,6 +1,7 @@
 """A decision problem: draws and a loss, checked and matched by label, ready to be worked block by block."""
 
 import functools
+import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,6 +12,7 @@ import xarray as xr
 from bayes_decisions.decision.blocks import Block, Cases, Job, Kernel, Output
 from bayes_decisions.decision.losses import Losses, allowed_actions, draw_weights
 from bayes_decisions.decision.running import run
+from bayes_decisions.draws.memory import check_fits
 from bayes_decisions.draws.names import ACTION
 from bayes_decisions.draws.weights import resample
 
@@ -58,8 +60,17 @@ class Problem:
         Unless `resampled`, the draws stay paired with the user's, and are still to be weighted.
         """
         dims = self.cases.layout.sample_dims
+        self.check_fits(len(self.actions))
         kernel = functools.partial(_loss_draws, self.losses, resampled)
         return self.run(kernel, {"loss": Output((ACTION, *dims))})["loss"].transpose(*dims, ...)
+
+    def check_fits(self, depth: int) -> None:
+        """Refuse to build `depth` values for every draw and case in memory, if they cannot fit."""
+        layout = self.cases.layout
+        if not self.cases.lazy:
+            size = 8 * depth * layout.n_draws * math.prod(layout.shape(layout.case_dims))
+            remedy = "Decide on fewer cases, or on lazy draws: chunks= when predicting, or draws.chunk()."
+            check_fits(size, "The per-draw losses", remedy)
 
     def weights(self) -> xr.DataArray | None:
         """The draws' weights, which sum to 1 over the sample dims, or None where they are equal."""

@@ -158,7 +158,7 @@ def _matrix_problem(source: Source, given: Any, name: str, options: Options) -> 
         codes=classes.codes,
         cells=cells,
         precision=float(np.finfo(dtype).eps) if dtype.kind == "f" and dtype.itemsize < 8 else 0.0,
-        shares=classes.form == "labels" or (options.reject is not None and options.reject.threshold is not None),
+        shares=classes.form != "probabilities" or (options.reject is not None and options.reject.threshold is not None),
     )
     cases = Cases(layout, arrays | {"draws": classes.values.variable})
     drawn = classes.form == "labels" and bool(source.sample_dims)

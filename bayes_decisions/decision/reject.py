@@ -10,7 +10,7 @@ from bayes_decisions.draws.checks import check_number
 from bayes_decisions.errors import InputError
 
 #: Why a case was rejected, by code. The first that applies is given.
-REASONS = ("", "infeasible", "flagged", "threshold", "min_prob_best", "cost")
+REASONS = ("", "infeasible", "flagged", "threshold", "min_prob_best", "cost", "max_risk")
 INFEASIBLE, FLAGGED = REASONS.index("infeasible"), REASONS.index("flagged")
 
 
@@ -28,6 +28,8 @@ class Reject:
         Fires where the best action's ``prob_best`` is below it.
     cost : float or array over cases, optional
         The loss of rejecting, also beside ``utility=``. Fires where it is below the least risk (Chow's rule).
+    max_risk : float, optional
+        Fires where the best action's risk, as a loss, is above it. Unlike `cost`, it charges nothing.
     max_share, max_count : optional
         The experts' capacity, as a share of the cases (rounded down) or a count; the smaller if both are
         given. Flagged cases go first, then those with the largest least risk, less `cost`, then the earlier.
@@ -43,6 +45,7 @@ class Reject:
     cost: Any = None
     min_prob_best: float | None = None
     flagged: Any = None
+    max_risk: float | None = None
     max_share: float | None = None
     max_count: int | None = None
 
@@ -52,14 +55,16 @@ class Reject:
                 object.__setattr__(self, name, check_number(getattr(self, name), f"Reject's {name}", 0, 1))
         if self.cost is not None and np.ndim(self.cost) == 0:
             object.__setattr__(self, "cost", check_number(self.cost, "Reject's cost"))
+        if self.max_risk is not None:
+            object.__setattr__(self, "max_risk", check_number(self.max_risk, "Reject's max_risk"))
         if self.max_count is not None:
             if not check_number(self.max_count, "Reject's max_count", 0).is_integer():
                 raise InputError(f"Reject's max_count must be a whole number; got {self.max_count!r}.")
             object.__setattr__(self, "max_count", int(self.max_count))
-        if all(rule is None for rule in (self.threshold, self.cost, self.min_prob_best, self.flagged)):
+        if all(rule is None for rule in (self.threshold, self.cost, self.min_prob_best, self.flagged, self.max_risk)):
             raise InputError(
-                "Reject has no rule, so no case would be rejected. Give cost=, threshold=, min_prob_best= or "
-                "flagged=; max_share and max_count only limit those."
+                "Reject has no rule, so no case would be rejected. Give cost=, threshold=, min_prob_best=, "
+                "max_risk= or flagged=; max_share and max_count only limit those."
             )
 
     def __repr__(self) -> str:

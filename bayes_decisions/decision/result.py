@@ -191,6 +191,7 @@ class Result:
 
         Weighted draws are resampled, so that they count equally.
         """
+        self._problem.check_fits(1)
         kernel = functools.partial(_chosen_draws, self._problem.losses)
         draws = with_choice(self._problem, self._fields).run(kernel, {"loss": Output(self.sample_dims)})
         return draws["loss"].transpose(*self.sample_dims, ...)
