@@ -265,6 +265,11 @@ class ModelGraph:
                 f"target must name an observed variable of the model, but is {name!r}; the observed "
                 f"variables are {listing(self.observed)}.{suggestion(name, self.observed)}"
             )
+        if "Minibatch" in type(self.model.named_vars[name].owner.op).__name__:
+            raise ModelError(
+                f"{name!r} is observed in minibatches. Build the same model with pm.Data in place of pm.Minibatch "
+                "and without total_size, and pass it with the same draws."
+            )
         if self.model.named_vars[name].ndim == 0:
             raise ModelError(f"the target {name!r} is a single value. Observe it as a vector, one value a row.")
 
@@ -291,32 +296,48 @@ class ModelGraph:
     def _follow_set_data(self) -> None:
         """After ``pm.set_data`` with new rows, the target often still has its old ones: give it the new count."""
         labels, dim = self.training(self.target), self.dims(self.target)[0]
-        linked = [name for name in self.observed if name == self.target or self.target in self.reads(name)]
+        if self.target in self.formulas:
+            return
         if dim is not None:
             size = int(self.example(self.model.dim_lengths[dim]))
         else:
-            names = set(linked).union(*map(self.reads, linked)) - {self.target}
-            settable = {self.slot(name) for name in self.data} & names
-            shapes = [self.training(name).shape for name in names.difference(self.free)]
-            if any(len(labels) in shape for shape in shapes):
+            linked = [name for name in self.observed if name == self.target or self.target in self.reads(name)]
+            names = set(linked).union(*map(self.reads, linked)).intersection(map(self.slot, self.data))
+            shapes = [self.training(name).shape for name in sorted(names - {self.target})]
+            if not shapes or any(len(labels) in shape for shape in shapes):
                 return
-            sizes = sorted({self.training(name).shape[0] for name in settable if self.training(name).ndim})
-            size = next((size for size in sizes if self._has_rows(linked, size)), len(labels))
-        if size != len(labels) and self.target not in self.formulas:
+            sizes = [self._declared_rows(), len(labels), *(shape[0] for shape in shapes if shape)]
+            size = next((size for size in sizes if size and self._has_rows(linked, size)), len(labels))
+        if size != len(labels):
             self._examples[self.target] = np.resize(labels, (size, *labels.shape[1:]))
 
+    def _declared_rows(self) -> int | None:
+        """The first entry of the target's ``shape=``."""
+        node = self.random(self.target).owner
+        if not isinstance(node.op, RandomVariable) or not hasattr(node.op.size_param(node), "ndim"):
+            return None
+        with self._scratch_tracer():
+            return next(iter(self.example(node.op.size_param(node)).tolist()), None)
+
     def _has_rows(self, names: list[str], size: int) -> bool:
-        """Whether the variables `names` have densities for `size` rows, were the target a single row."""
+        """Whether the variables `names` have densities for `size` rows, if the target has as many."""
+        labels = self.training(self.target)
+        with self._scratch_tracer():
+            self._examples[self.target] = np.resize(labels, (size, *labels.shape[1:]))
+            try:
+                return all(size in self.example(self.log_density(name)).shape for name in names)
+            except ModelError:
+                return False
+
+    @contextmanager
+    def _scratch_tracer(self) -> Iterator[None]:
         kept = self.tracer, self._lowering, self._examples
-        self.tracer, self._examples = Tracer(), self._examples | {self.target: self.training(self.target)[:1]}
+        self.tracer, self._examples = Tracer(), dict(self._examples)
         self._lowering = Lowering(self.tracer, self._leaf)
         try:
-            sizes = {self.example(self.log_density(name)).shape[:1] for name in names}
-        except ModelError:
-            return False
+            yield
         finally:
             self.tracer, self._lowering, self._examples = kept
-        return size > 1 and sizes - {(1,)} == {(size,)}
 
     def _expression(self, variable: Any, keep: Any = None) -> Any:
         stand_ins = {old: new for old, new in self._stand_ins.items() if old is not keep}

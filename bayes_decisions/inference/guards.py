@@ -1,14 +1,17 @@
 """Refuses models in which the target reaches a row's density by a way that cannot be followed."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
 from bayes_decisions.errors import ModelError, listing
 from bayes_decisions.inference.engine.one_row import Cut
 from bayes_decisions.inference.engine.program import Program
-from bayes_decisions.inference.engine.terms import ancestry, input_names
+from bayes_decisions.inference.engine.terms import Term, ancestry, input_names
 from bayes_decisions.inference.graph import ModelGraph
+from bayes_decisions.inference.rows import imputed_error
 
 #: Rows, beyond one for each class, that must agree before a likeness to the target is not put down to chance.
 _BEYOND_CHANCE = 8
@@ -36,7 +39,11 @@ def check_potentials(graph: ModelGraph, programs: Sequence[Program]) -> None:
 def check_latents(graph: ModelGraph) -> None:
     """Refuse a free variable that has rows and depends on the target, which would carry it to the features."""
     for name in graph.free:
-        if graph.reads(name) & label_inputs(graph) and graph.row_axis(name) is not None:
+        if graph.reads(name).isdisjoint(label_inputs(graph)):
+            continue
+        if name.endswith("_unobserved"):
+            raise imputed_error(name.removesuffix("_unobserved"))
+        if graph.row_axis(name) is not None:
             raise ModelError(
                 f"the free variable {name!r} depends on {graph.target!r} and has a value for each training row, "
                 "but none for a new one. Integrate it out of the model, so that the features depend on "
@@ -62,27 +69,26 @@ def check_features(graph: ModelGraph, program: Program, features: Iterable[str])
         _check_source(graph, program, name)
 
 
-def check_bystanders(graph: ModelGraph, names: Iterable[str]) -> None:
-    """Refuse variables that seem unrelated only because they read the labels from a copy."""
-    pending, seen = list(names), set()
+def check_bystanders(graph: ModelGraph, names: Sequence[str]) -> None:
+    """Refuse variables that seem unrelated only because the labels reach them from outside the graph."""
+    counts = Counter(np.unique(graph.training(graph.target), return_counts=True)[1].tolist())
+    sizes = {name: len(graph.training(name)) for name in names if graph.training(name).ndim}
+    if counts.total() > 1 and counts <= Counter(sizes.values()):
+        raise _unlinked(graph, [name for name, size in sizes.items() if size in counts])
+    pending, seen = [name for name in names if graph.row_axis(name) is not None], set(names)
     while pending:
         name = pending.pop()
-        try:
-            axis = None if name in seen else graph.row_axis(name)
-            seen.add(name)
-            if axis is None:
+        for term in _terms(graph, graph.log_density, name):
+            if graph.n_rows not in term.shape:
                 continue
-            program = graph.per_row({name: (graph.log_density(name), axis)}, latent=True)
-        except ModelError:
-            continue
-        for source, source_axis in program.row_axes.items():
-            if source in program.constants:
-                if _follows_labels(graph, np.moveaxis(program.constants[source], source_axis, 0)):
-                    raise _plain_array(graph, name)
-            elif source in graph.data:
-                _check_copy(graph, name, source, source_axis)
-            elif source in graph.free:
-                pending.append(source)
+            axis = term.shape.index(graph.n_rows)
+            if term.op == "constant" and _follows_labels(graph, np.moveaxis(term.spec, axis, 0)):
+                raise _plain_array(graph, name)
+            if term.op == "input" and term.spec in graph.data:
+                _check_copy(graph, name, term.spec, axis)
+            if term.op == "input" and term.spec in graph.free and term.spec not in seen:
+                seen.add(term.spec)
+                pending.append(term.spec)
 
 
 def check_something_informs(graph: ModelGraph, features: Sequence[str]) -> None:
@@ -94,11 +100,15 @@ def check_something_informs(graph: ModelGraph, features: Sequence[str]) -> None:
         if any(sizes.intersection(shape) for shape in _array_shapes(graph, name)):
             suspects.append(name)
     if suspects:
-        raise ModelError(
-            f"nothing in the model links {graph.target!r} to {listing(suspects)}, so every row would get the "
-            f"same p({graph.target}). If the link is a NumPy array of labels, as in mu[y] or X[y == 0], use "
-            f"the observed variable in its place: mu[{graph.target}], for all rows at once."
-        )
+        raise _unlinked(graph, suspects)
+
+
+def _unlinked(graph: ModelGraph, names: list[str]) -> ModelError:
+    return ModelError(
+        f"nothing in the model links {graph.target!r} to {listing(names)}, so they would not inform it. If "
+        "the link is a NumPy array of labels, as in mu[y] or X[y == 0], use the observed variable in its "
+        f"place: mu[{graph.target}], for all rows at once."
+    )
 
 
 def _plain_array(graph: ModelGraph, feature: str) -> ModelError:
@@ -164,12 +174,17 @@ def _check_source(graph: ModelGraph, program: Program, name: str) -> None:
         )
 
 
-def _array_shapes(graph: ModelGraph, name: str) -> list[tuple[int, ...]]:
-    """The shapes of the plain arrays in a Potential that hold more than one value."""
+def _terms(graph: ModelGraph, expression: Callable[[str], Any], name: str) -> list[Term]:
+    """The terms of a part of the model that is not needed, and so may be one that cannot be evaluated."""
     try:
-        terms = ancestry([graph.term(graph.value(name))])
+        return ancestry([graph.term(expression(name))])
     except ModelError:
         return []
+
+
+def _array_shapes(graph: ModelGraph, name: str) -> list[tuple[int, ...]]:
+    """The shapes of the plain arrays in a Potential that hold more than one value."""
+    terms = _terms(graph, graph.value, name)
     return [term.shape for term in terms if term.op == "constant" and len(np.unique(term.spec)) > 1]
 
 

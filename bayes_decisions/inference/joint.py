@@ -106,11 +106,7 @@ class Joint:
             n=n,
             random_seed=random_seed,
         )
-        rows = mask_gaps(self.graph, self.parts, rows)
-        for name in set(self.density.patterns).intersection(rows.per_row):
-            shape = self.density.no_gaps[name].shape[3:]
-            rows.per_row[name] = rows.per_row[name].reshape(1, 1, rows.size, *shape)
-        return rows
+        return mask_gaps(self.graph, self.parts, rows)
 
 
 def joint_density(graph: ModelGraph, data: Any) -> Joint:

@@ -62,9 +62,8 @@ def _whole_row(graph: ModelGraph, mask: Term, axis: int, density: Term) -> Term:
 
 def _sub_vector_density(graph: ModelGraph, name: str, axis: int) -> Term:
     """Missing cells become independent standard normals at their mean, whose density is then taken out."""
-    shape = list(graph.training(name).shape)
-    shape[axis] = 1
-    mask = graph.placeholder(mask_name(name), np.zeros(shape, bool))
+    shape = graph.training(name).shape
+    mask = pt.expand_dims(graph.placeholder(mask_name(name), np.zeros(np.delete(shape, axis), bool)), axis)
     mean, covariance = graph.parameters(name)
     covariance = pt.switch(mask[..., :, None] | mask[..., None, :], np.eye(shape[-1]), covariance)
     value = pt.switch(mask, 0.0, graph.value(name) - mean)

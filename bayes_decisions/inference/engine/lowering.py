@@ -198,7 +198,17 @@ class Lowering:
     def _update(self, op: Any, _: Any, x: Term, y: Term, *args: Any) -> Term:
         if getattr(op, "ignore_duplicates", False):
             raise _NoKernelError
-        return self.new.make("update", (tuple(map(_plain, _indices(op, args))), op.set_instead_of_inc), x, y)
+        new, index = self.new, tuple(map(_plain, _indices(op, args)))
+        if np.ndim(index[0]) == 1 and all(part == slice(None) for part in index[1:]):
+            # An array that picks rows stays an array with a value for each row, where it can be seen.
+            picked, source = np.arange(x.shape[0])[index[0]], np.full(x.shape[0], -1)
+            source[picked] = np.arange(len(picked))
+            if 0 < len(picked) == (source >= 0).sum():
+                y = new.pad(y, x.ndim)
+                y = y if y.shape[0] == 1 else new.make("take", None, y, new.constant(source))
+                mask = new.constant((source >= 0).reshape(-1, *[1] * (x.ndim - 1)))
+                return new.map(kernels.switch, mask, y if op.set_instead_of_inc else new.map(np.add, x, y), x)
+        return new.make("update", (index, op.set_instead_of_inc), x, y)
 
     def _check(self, op: Any, _: Any, x: Term, *conditions: Term) -> Term:
         """A check keeps its conditions element by element, so that one bad row spoils no other."""

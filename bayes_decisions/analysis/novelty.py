@@ -1,0 +1,122 @@
+"""Flags rows whose inputs the model finds unlikely."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy.special import logsumexp
+
+from bayes_decisions.errors import InputError, listing, warn
+
+_SAMPLE_DIMS = ("chain", "draw", "sample")
+#: Values that are read at a time.
+_BLOCK = 2**21
+
+
+def is_novel(
+    pred: xr.Dataset | xr.DataArray, reference: xr.Dataset | xr.DataArray, *, quantile: float = 0.01
+) -> xr.DataArray:
+    """Whether each row's features are less likely than nearly all those of some ordinary rows.
+
+    A row's score is its log posterior predictive density, log mean_θ p(x | θ). It is novel if that is
+    strictly below the `quantile` of the scores in `reference` (NumPy's ``inverted_cdf``), or is −inf. A
+    model's class probabilities can be confident far from all its data; this finds such rows.
+
+    A row with missing features is compared only with reference rows that lack the same ones. If there are
+    none, it is not flagged, with a warning.
+
+    Parameters
+    ----------
+    pred, reference : xarray.Dataset
+        Results of `predict_proba` for one model with a density for x, or their ``log_evidence``. Held-out
+        rows make the best reference: training rows score a little high, so more new rows are flagged.
+    quantile : float
+        The share of ordinary rows that may be flagged.
+
+    Returns
+    -------
+    xarray.DataArray
+        Booleans over the rows of `pred`, for ``Reject(flagged=...)``. Lazy draws are read here, once.
+
+    Examples
+    --------
+    >>> ordinary = xr.DataArray([[-1.0, -2.0, -3.0, -4.0]], dims=("draw", "obs"))
+    >>> new = xr.DataArray([[-2.5, -40.0]], dims=("draw", "obs"))
+    >>> is_novel(new, ordinary, quantile=0.25).values
+    array([False,  True])
+    """
+    if isinstance(quantile, bool) or not isinstance(quantile, int | float | np.number) or not 0 <= quantile < 1:
+        raise InputError(f"quantile must be a number from 0 to below 1, such as 0.01; got {quantile!r}.")
+    new, usual = _evidence(pred, "pred"), _evidence(reference, "reference")
+    features = new.attrs.get("features"), usual.attrs.get("features")
+    if None not in features and features[0] != features[1]:
+        raise InputError(
+            f"pred has the density of {features[0]}, but reference that of {features[1]}. Give predict_proba "
+            "the same variables in data for both."
+        )
+    scores, ordinary = _score(new, "pred"), _score(usual, "reference")
+    gaps, usual_gaps = _gaps(pred, scores), _gaps(reference, ordinary)
+
+    limits = np.full(scores.shape, -np.inf)
+    for pattern in set(gaps.flat) & set(usual_gaps.flat):
+        alike = ordinary.values[usual_gaps == pattern]
+        limits[gaps == pattern] = np.quantile(alike, quantile, method="inverted_cdf")
+    if unmatched := sorted(set(gaps.flat) - set(usual_gaps.flat)):
+        warn(
+            f"{np.isin(gaps, unmatched).sum()} rows of pred cannot be judged and are not flagged: no row of "
+            f"reference lacks the same features, {listing(unmatched)}. Add reference rows with NaN there."
+        )
+    return ((scores < limits) | (scores == -np.inf)).rename("novel").assign_attrs(quantile=float(quantile))
+
+
+def _evidence(source: Any, name: str) -> xr.DataArray:
+    if isinstance(source, xr.Dataset):
+        if "log_evidence" not in source:
+            raise InputError(
+                f"{name} has no 'log_evidence'. Only a model in which the features are observed variables has "
+                "a density for them; a model of the label alone cannot tell that an input is unusual."
+            )
+        return source["log_evidence"]
+    if not isinstance(source, xr.DataArray) or source.name == "probability":
+        raise InputError(f"{name} must be a result of predict_proba, or its log_evidence.")
+    return source
+
+
+def _score(evidence: xr.DataArray, name: str) -> xr.DataArray:
+    """The log of the mean density over draws."""
+    if not evidence.size:
+        raise InputError(f"{name} has no rows or no draws.")
+    dims = [dim for dim in _SAMPLE_DIMS if dim in evidence.dims]
+    draws = prod(evidence.sizes[dim] for dim in dims)
+    if evidence.chunks is not None:
+        evidence = evidence.chunk(dict.fromkeys(dims, -1))
+    scores = xr.apply_ufunc(
+        _log_mean,
+        evidence,
+        kwargs={"draws": draws, "ndim": len(dims)},
+        input_core_dims=[dims],
+        dask="parallelized",
+        output_dtypes=[float],
+        keep_attrs=False,
+    ).compute()
+    if scores.isnull().any():
+        place = np.argwhere(np.isnan(scores.values))[0]
+        where = {dim: scores[dim].values[at] for dim, at in zip(scores.dims, place, strict=True)}
+        raise InputError(f"{name} has a log_evidence of NaN at {listing(where.values())}. Drop that row.")
+    return scores
+
+
+def _log_mean(values: np.ndarray, draws: int, ndim: int) -> np.ndarray:
+    if values.ndim == ndim:
+        return _log_mean(values[None], draws, ndim)[0]
+    step, axes = max(1, _BLOCK // draws), tuple(range(-ndim, 0))
+    parts = [logsumexp(values[start : start + step], axis=axes) for start in range(0, len(values), step)]
+    return np.concatenate(parts) - np.log(draws)
+
+
+def _gaps(source: xr.Dataset | xr.DataArray, scores: xr.DataArray) -> np.ndarray:
+    """The missing features of each row, as text."""
+    if isinstance(source, xr.Dataset) and "missing" in source:
+        return source["missing"].broadcast_like(scores).transpose(*scores.dims).values.astype(object)
+    return np.full(scores.shape, "", dtype=object)
