@@ -124,7 +124,9 @@ def test_a_cluster_that_loses_a_worker(tmp_path):
     chunked = P.chunk(obs=2)
     fragile = chunked.copy(data=chunked.data.map_blocks(read, meta=chunked.data._meta))
     reject = bd.Reject(cost=1, max_share=0.3)
-    cluster = distributed.LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
+    cluster = distributed.LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+    )
     with cluster, distributed.Client(cluster):
         found = bd.decide(fragile, LOSS, reject=reject).compute()
     assert marker.exists()
