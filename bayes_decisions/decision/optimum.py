@@ -1,0 +1,126 @@
+"""The result of `optimize`."""
+
+import copy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayes_decisions.decision.action_losses import VALUE, ActionLosses
+from bayes_decisions.decision.assessing import Fields, assess
+from bayes_decisions.decision.doubts import count_cases
+from bayes_decisions.decision.result import Field, Result
+from bayes_decisions.draws.checks import check_finite, check_numeric
+from bayes_decisions.draws.names import ACTION
+from bayes_decisions.errors import InputError
+
+#: Fields that compare finitely many actions.
+_COMPARISONS = ("prob_best", "evpi", "margin", "margin_mcse", "too_close")
+
+
+class Optimum(Result):
+    """The best number in each case, with its risk and how sure that is. See `optimize`.
+
+    ==================================  ==============  ======================================================
+    Field                               Dims            Meaning
+    ==================================  ==============  ======================================================
+    `choice`                            case            The action, as a float; NaN where the case is rejected
+    `best`                              case            The action of least risk, rejection aside
+    `choice_mcse`                       case            How far `best` would move with other draws
+    `rejected`, `reject_reason`         case
+    `risk`, `expected_utility`          case            Posterior mean loss of `best`; its negative
+    `interval`                          case, ci_bound  On the loss scale, not on that of the action
+    `lower_bound`, `upper_bound`        case            The bounds as given; infinite where there was none
+    `at_bound`                          case            Whether `best` sits on one
+    `overall_risk`                      sample dims     Each draw's mean loss under `choice`
+    `mean_risk`, `overall_interval`     none; ci_bound  Its mean and interval
+    `coverage`                          none            Share of cases not rejected
+    ==================================  ==============  ======================================================
+
+    Every field also keeps the sweep dims.
+    """
+
+    choice_mcse = Field("The standard deviation of `best` over other runs of the sampler; NaN without draws.")
+    lower_bound = Field("The lowest action that was open; -inf where there was no bound.")
+    upper_bound = Field("The highest action that was open; inf where there was no bound.")
+    at_bound = Field("Whether `best` is the lowest or the highest of several open actions.")
+
+    _columns = ("choice_mcse", "at_bound")
+    _shown = ("choice_mcse",)
+
+    def _doubts(self) -> list[str]:
+        doubts = super()._doubts()
+        if not self._lazy and self._fields["at_bound"].any():
+            doubts.append(
+                f"The optimum sits on a bound in {count_cases(self._fields['at_bound'])}, so a better action may lie "
+                "beyond it. Widen bounds=, unless that bound is a real limit; at_bound marks the cases."
+            )
+        return doubts
+
+    def risk_at(self, actions: Any) -> xr.Dataset:
+        """The risk of other actions, under the same draws, loss and weights. Bounds and rejection do not apply.
+
+        Parameters
+        ----------
+        actions : number, list, Series or DataArray
+            A list or a plain vector holds values to try in every case, and adds a dim ``action``. A Series or a
+            DataArray is matched to the cases by label, and a DataArray may have a dim ``action`` of its own.
+
+        Returns
+        -------
+        Dataset
+            ``risk``, ``expected_utility`` and ``interval``, with ``score`` and ``prob_exceed`` where the
+            criterion gives them. It is lazy if the draws are.
+
+        Examples
+        --------
+        >>> import bayes_decisions as bd
+        >>> best = bd.optimize(xr.DataArray([1.0, 3.0], dims="draw"), bd.Minkowski(2))
+        >>> best.risk_at([0, 2, 3]).risk.values.tolist()
+        [5.0, 1.0, 2.0]
+        """
+        if not isinstance(actions, xr.DataArray | pd.Series):
+            actions = _as_trials(actions)
+        listed = ACTION in getattr(actions, "dims", ())
+        count = actions.sizes[ACTION] if listed else 1
+        layout = copy.copy(self._problem.cases.layout)
+        layout.sizes, layout.sweep_dims = dict(layout.sizes), layout.kept_dims
+        layout.set_labels(ACTION, list(range(count)))
+        values = layout.align(
+            actions.drop_vars(ACTION, errors="ignore") if listed else actions, "actions", own=[ACTION]
+        )
+        check_numeric(values, "actions")
+        if values.chunks is None:
+            check_finite(layout.label(values), "actions")
+        values = values.astype(float).set_dims({dim: layout.sizes[dim] for dim in (*layout.case_dims, ACTION)})
+        arrays = {name: a for name, a in self._problem.cases.arrays.items() if name not in ("cost", "flagged")}
+        cases = replace(self._problem.cases, layout=layout, arrays=arrays | {VALUE: values})
+        losses = self._problem.losses
+        losses = replace(losses, actions=range(count)) if isinstance(losses, ActionLosses) else losses
+        problem = replace(self._problem, cases=cases, losses=losses, actions=list(range(count)))
+        fields = assess(problem, replace(self._rules, reject=None))
+        found = xr.Dataset(
+            {name: fields[name] for name in ("risk", "interval", "score", "prob_exceed") if name in fields}
+        )
+        found = found.assign(expected_utility=0 - found["risk"]).drop_vars(ACTION).assign_attrs(self.attrs)
+        if not listed:
+            return found.squeeze(ACTION)
+        return found.assign_coords({ACTION: actions[ACTION].to_numpy()}) if ACTION in actions.coords else found
+
+
+def without_action(fields: Fields) -> Fields:
+    """The fields of a decision with one action, as those of an optimum."""
+    kept = {name: field for name, field in fields.items() if name not in _COMPARISONS}
+    return {name: field.squeeze(ACTION, drop=True) if ACTION in field.dims else field for name, field in kept.items()}
+
+
+def _as_trials(actions: Any) -> xr.DataArray:
+    values = np.asarray(actions)
+    if values.ndim > 1 or not values.size:
+        raise InputError(
+            f"actions has the shape {values.shape}. Give a number, a list of values to try in every case, or a "
+            "DataArray with named dims."
+        )
+    return xr.DataArray(values, {ACTION: values}, ACTION) if values.ndim else xr.DataArray(values)

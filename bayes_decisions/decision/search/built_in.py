@@ -1,0 +1,224 @@
+"""The best action under a built-in loss: each case goes to the method that suits its parameters."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+
+from bayes_decisions.decision.blocks import Block
+from bayes_decisions.decision.search import convex, peaks
+from bayes_decisions.decision.search.objective import CALL_VALUES, HUGE, Objective
+from bayes_decisions.decision.search.sample import Pool, Sample, Weighting, pick
+from bayes_decisions.decision.search.scanning import Effort, Found, Range, first_least, minimise
+from bayes_decisions.decision.search.smoothing import smoothed
+from bayes_decisions.decision.search.stability import NORMAL, choice_error, spread_within
+from bayes_decisions.errors import InputError
+from bayes_decisions.losses.criteria import ChanceConstraint, Criterion, CVaR
+from bayes_decisions.losses.functions import Linex, LossFunction, Minkowski, Pinball, power
+
+Estimate = tuple[np.ndarray, np.ndarray]
+#: Levels of the quantiles that are tried beside a grid, which may be far wider than the outcomes spread.
+HINTS = special.ndtr(np.linspace(-3, 3, 13))[None]
+
+
+@dataclass(frozen=True)
+class Task:
+    """Some cases under one built-in loss, whose `parameters` are (case, replicate, draw)."""
+
+    formula: type[LossFunction]
+    parameters: list[np.ndarray]
+    sample: Sample
+    span: Range
+    criterion: Criterion | None
+    effort: Effort
+    block: Block
+
+    def rows(self, rows: np.ndarray) -> "Task":
+        parameters = [pick(part, rows) for part in self.parameters]
+        return replace(self, parameters=parameters, sample=self.sample.rows(rows), span=self.span.rows(rows))
+
+    @property
+    def by_draw(self) -> bool:
+        """Whether a parameter varies within a case."""
+        return any(part[0].size > 1 for part in self.parameters)
+
+    @property
+    def covering(self) -> Range:
+        """The open actions among the outcomes."""
+        return self.span.around(*self.sample.pool.span())
+
+    def objective(self, pool: Pool | None = None, loss: Callable[..., np.ndarray] | None = None) -> Objective:
+        """The score over the draws, or over a `pool`; `loss` replaces the formula."""
+        values = self.sample.values if pool is None else pool.values[..., None]
+        weighting = self.sample.weighting if pool is None else pool.weighting
+        parameters = [part[:, None] for part in self.parameters]
+
+        def losses(actions: np.ndarray) -> np.ndarray:
+            error = self.block.buffer("error", actions.shape + values.shape[1:])
+            np.subtract(actions[..., None, None], values[:, None], out=error)
+            found = (loss or self.formula._of_error)(error, *parameters)
+            return np.minimum(found, HUGE, out=found)
+
+        return Objective(losses, weighting, self.criterion, CALL_VALUES // 4)
+
+
+def solve(task: Task) -> Estimate:
+    """Each case's best action, and its Monte Carlo error."""
+    if not task.sample.weighting.continuous:
+        return _solve(task)
+    return _by_kind(task, task.sample.ordered() * 1, [_as_atoms, _solve])
+
+
+def _as_atoms(task: Task) -> Estimate:
+    """Nodes that were folded or cut off by a transformation no longer stand for a density."""
+    weighting: Weighting = replace(task.sample.weighting, continuous=False)
+    return _solve(replace(task, sample=replace(task.sample, weighting=weighting)))
+
+
+def _solve(task: Task) -> Estimate:
+    if task.formula is Minkowski and not task.parameters[0].all() and (task.criterion is not None or task.by_draw):
+        raise InputError("Minkowski(0) is the mode, so it takes no criterion=, and its q cannot vary by draw.")
+    if task.criterion is not None or task.by_draw:
+        return _scanned(task)
+    if task.formula is Pinball:
+        under, over = (part[:, 0] for part in task.parameters)
+        return _quantile(task, under / np.maximum(under + over, 1e-300))
+    if task.formula is Linex:
+        return _constrained(task, *convex.exponential_mean(task.sample, task.parameters[0][:, 0]))
+    q = task.parameters[0][:, 0, 0]
+    kinds = np.select([q == 0, q < 1, q == 1, q < 2, q == 2], range(5), 5)
+    return _by_kind(task, kinds, [_mode, _concave, _median, _power, _mean, _power])
+
+
+def _by_kind(task: Task, kinds: np.ndarray, methods: list[Callable[[Task], Estimate]]) -> Estimate:
+    if kinds.min() == kinds.max():
+        return methods[kinds[0]](task)
+    best, error = np.empty((2, len(kinds)))
+    for kind in np.unique(kinds):
+        rows = np.flatnonzero(kinds == kind)
+        best[rows], error[rows] = methods[kind](task.rows(rows))
+    return best, error
+
+
+def _mean(task: Task) -> Estimate:
+    return _constrained(task, *convex.mean(task.sample))
+
+
+def _power(task: Task) -> Estimate:
+    return _constrained(task, *convex.power_centre(task.sample, task.parameters[0][:, 0], task.block))
+
+
+def _median(task: Task) -> Estimate:
+    return _quantile(task, np.full((1, 1), 0.5))
+
+
+def _quantile(task: Task, level: np.ndarray) -> Estimate:
+    best, others = convex.quantile(task.sample, level)
+    if task.span.integer:
+        return _whole(task, best, task.sample.pool)
+    others = task.span.nearest(others)
+    return task.span.nearest(best), (others - others[:, :1]).std(axis=-1)
+
+
+def _constrained(task: Task, best: np.ndarray, error: np.ndarray) -> Estimate:
+    """A convex risk is least at the open action nearest to its optimum, on one side or the other."""
+    if task.span.integer:
+        rough = task.formula is Minkowski and task.sample.weighting.continuous and task.parameters[0].max() < 2
+        return _whole(task, best, task.sample.pool if rough else None)
+    free = (best + error * NORMAL[0] >= task.span.low) & (best + error * NORMAL[-1] <= task.span.high)
+    return task.span.nearest(best), error if free.all() else np.where(
+        free, error, spread_within(best, error, task.span)
+    )
+
+
+def _whole(task: Task, best: np.ndarray, pool: Pool | None) -> Estimate:
+    pair = task.span.nearest(np.stack([np.floor(best), np.ceil(best)], axis=-1))
+    best = pair[np.arange(len(pair)), first_least(task.objective(pool)(pair))]
+    span = task.span.around(task.sample.flat.min(axis=-1), task.sample.flat.max(axis=-1))
+    return best, choice_error(task.objective(), Found(best, best), _near(best, span, task.sample))
+
+
+def _near(best: np.ndarray, span: Range, sample: Sample) -> Range:
+    """The range without the far tails of continuous nodes, to which no optimum will move."""
+    if not sample.weighting.continuous:
+        return span
+    low, high = sample.pool.quantiles(HINTS[:, [0, -1]]).T
+    return span.around(np.minimum(low, best) - (high - low), np.maximum(high, best) + (high - low))
+
+
+def _scanned(task: Task) -> Estimate:
+    """Under a criterion, or with parameters that vary by draw."""
+    sample, span, effort = task.sample, task.covering, task.effort
+    if isinstance(task.criterion, CVaR | None) and (task.formula is not Minkowski or task.parameters[0].size == 1):
+        is_convex = task.formula is not Minkowski or task.parameters[0].item() >= 1
+        effort = Effort(5, 1, (2,)) if is_convex else effort
+    # A chance constraint is judged on the very outcomes on which the result reports it.
+    raw = task.by_draw or (isinstance(task.criterion, ChanceConstraint) and sample.weighting.continuous)
+    objective = task.objective(None if raw else sample.pool)
+    found = minimise(objective, span, effort, sample.pool.quantiles(HINTS))
+    span = _near(found.best, span, sample)
+    found = smoothed(objective, found, span)
+    return found.best, choice_error(task.objective(), found, span)
+
+
+def _concave(task: Task) -> Estimate:
+    sample, span, pool = task.sample, task.covering, task.sample.pool
+    loss = None
+    if sample.weighting.continuous:
+        low, high, _ = peaks.densest_stretch(sample)
+        blur = np.maximum((high - low) / 16, 1e-150)[:, None, None, None]
+
+        def loss(error: np.ndarray, q: np.ndarray) -> np.ndarray:
+            """The cusp is rounded off over a few pooled nodes, so that none of them attracts the optimum."""
+            return power(np.hypot(error, blur, out=error), q)
+
+        hints = np.column_stack([pool.quantiles(HINTS), (low + high) / 2])
+        effort = task.effort if span.integer else Effort(9, 3, (4, 2, 2))
+        found = minimise(task.objective(pool, loss), span, effort, hints)
+    else:
+        found = peaks.least_among_outcomes(pool, task.parameters[0][:, 0], replace(span, integer=False))
+        if span.integer:
+            around = [side(action) for action in (found.best, found.rival) for side in (np.floor, np.ceil)]
+            hints = np.column_stack([pool.quantiles(HINTS), *around])
+            found = minimise(task.objective(pool), span, task.effort, hints)
+    return found.best, choice_error(task.objective(None, loss), found, _near(found.best, span, sample))
+
+
+def _mode(task: Task) -> Estimate:
+    sample = task.sample
+    if sample.discrete or sample.weighting.continuous:
+        return _commonest(task) if sample.discrete else _peak(task)
+    return _by_kind(task, (sample.flat == np.rint(sample.flat)).all(axis=-1) * 1, [_peak, _commonest])
+
+
+def _commonest(task: Task) -> Estimate:
+    found, objective = peaks.commonest(task.sample.merged(), task.span), task.objective()
+    whole = Range(np.floor(task.covering.low), np.ceil(task.covering.high), integer=True)
+    return found.best, choice_error(objective, found, whole)
+
+
+def _peak(task: Task) -> Estimate:
+    """The highest point of a kernel density estimate, whose bandwidth suits the densest stretch."""
+    sample, span = task.sample, task.covering
+    low, high, below = peaks.densest_stretch(sample)
+    width = np.maximum(high - low, 1e-12 * abs(low) + 1e-150)
+    bandwidth = (width * (0.5 if sample.weighting.continuous else 0.7))[:, None, None, None]
+
+    def loss(error: np.ndarray, q: np.ndarray) -> np.ndarray:
+        return peaks.kernel_loss(error, bandwidth)
+
+    objective = task.objective(sample.pool, loss)
+    close = Range(low - width / 2, high + width / 2)
+    found = minimise(objective, close, Effort(9, 1, (2,)))
+    # An outcome that repeats is the mode itself, and a density may be highest at the very end of its range.
+    best = np.where((high == low) | (sample.weighting.continuous & (below < 1e-3)), low, found.best)
+    hints = np.column_stack([sample.pool.quantiles(HINTS), np.floor(best), np.ceil(best)])
+    if (barred := span.nearest(best) != best).any():
+        best = np.where(barred, minimise(objective, span, task.effort, hints).best, best)
+    points = span.nearest(sample.pool.quantiles(np.linspace(0.02, 0.98, 25)[None]))
+    scores = np.where(abs(points - best[:, None]) > 2 * width[:, None], objective(points), np.inf)
+    rival = np.where(np.isfinite(scores.min(axis=-1)), points[np.arange(len(best)), scores.argmin(axis=-1)], best)
+    return best, choice_error(
+        task.objective(None, loss), Found(best, rival), span.around(best - 8 * width, best + 8 * width)
+    )

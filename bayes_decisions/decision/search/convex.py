@@ -1,0 +1,138 @@
+"""The optima of the convex built-in losses, with their Monte Carlo errors, before any bounds apply."""
+
+import numpy as np
+from scipy import special
+
+from bayes_decisions.decision.blocks import Block
+from bayes_decisions.decision.search.nodes import Distributions
+from bayes_decisions.decision.search.sample import Sample, pick
+from bayes_decisions.decision.search.stability import NORMAL
+from bayes_decisions.losses.functions import power
+
+Estimate = tuple[np.ndarray, np.ndarray]
+
+#: The imbalance between the pulls up and down at which one last secant step leaves next to no error.
+_BALANCED = 2e-5
+
+
+def mean(sample: Sample) -> Estimate:
+    """The optimum of squared loss."""
+    means = sample.weighting.within(sample.values)
+    return sample.weighting.mean(means), sample.weighting.error(means)
+
+
+def quantile(sample: Sample, level: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The lowest `level` (case, 1) quantile, and those (case, point) that other draws might give.
+
+    These are the quantiles at levels that are off by the Monte Carlo error of the share below, as in Woodruff's
+    interval, which also serves discrete outcomes.
+    """
+    weighting, best = sample.weighting, sample.pool.quantiles(level)
+    if not weighting.chains or weighting.draws < 2:
+        return best[:, 0], np.full(best.shape, np.nan)
+    if weighting.continuous:
+        with np.errstate(over="ignore"):
+            error = weighting.error(special.ndtr(Distributions(*sample.by_draw()).scores_at(best)[..., 0]))
+        # The pooled nodes may lie further apart than the quantile moves, so its slope is taken over a wider span.
+        reach = np.minimum(level, 1 - level) / 10 + 1e-300
+        slope = np.diff(sample.pool.quantiles(level + reach * [-1, 1])) / (2 * reach)
+        return best[:, 0], best + slope * error[:, None] * NORMAL
+    below, up_to = (weighting.within(test(sample.values, best[..., None]) * 1.0) for test in (np.less, np.less_equal))
+    nearer = abs(weighting.mean(below)[:, None] - level) < abs(weighting.mean(up_to)[:, None] - level)
+    error = weighting.error(np.where(nearer, below, up_to))
+    return best[:, 0], sample.pool.quantiles(level + error[:, None] * NORMAL)
+
+
+def exponential_mean(sample: Sample, a: np.ndarray) -> Estimate:
+    """The optimum of Linex, ``-log E exp(-a * outcome) / a``, about the outcome whose term is the largest."""
+    weighting, values = sample.weighting, sample.flat
+    with np.errstate(divide="ignore", over="ignore"):
+        logs = np.log(weighting.shares)
+        origin = np.take_along_axis(values, np.argmax(logs - a * values, axis=-1, keepdims=True), axis=-1)
+        exponent = np.minimum(a * (origin - values), 700).reshape(sample.values.shape)
+    # expm1 keeps the digits when a is tiny; exp keeps them when that outcome is rare.
+    near_one, whole = weighting.within(np.expm1(exponent)), weighting.within(np.exp(exponent))
+    excess, total = weighting.mean(near_one), weighting.mean(whole)
+    log_mean = np.where(excess > -0.5, np.log1p(np.maximum(excess, -0.5)), np.log(total))
+    error = weighting.error(np.where(excess[:, None] > -0.5, near_one, whole))
+    return origin[:, 0] - log_mean / a[:, 0], error / abs(a[:, 0] * total)
+
+
+def power_centre(sample: Sample, q: np.ndarray, block: Block) -> Estimate:
+    """The optimum of ``|error| ** q`` for q (case, 1) above 1, where the pulls ``|error| ** (q - 1)`` balance."""
+    weighting = sample.weighting
+    if weighting.continuous and q.max() < 2:
+        pulls = _Pulls(sample.pool.values, sample.pool.shares, q, block)
+    else:
+        pulls = _Pulls(sample.flat, weighting.shares, q, block)
+    best, slope, scale = _balance(pulls)
+    if not weighting.chains or weighting.draws < 2:
+        return best, np.full(len(best), np.nan)
+    # The slope is taken about two standard errors away: closer by, single outcomes make it jagged.
+    step = np.maximum(2 * scale / np.sqrt(weighting.draws), 4 * np.spacing(abs(best)))
+    if weighting.continuous:
+        slope = pulls.imbalance(best + step)[0] / step
+        pulls = _Pulls(sample.flat, weighting.shares, q, block)
+    imbalance, total, signed = pulls.imbalance(best + step)
+    slope = slope if weighting.continuous else imbalance / step
+    error = weighting.error(weighting.within(signed.reshape(sample.values.shape)))
+    return best, np.divide(2 * error, total * slope, out=np.zeros(len(best)), where=total * slope > 0)
+
+
+class _Pulls:
+    """Outcomes (case, outcome) that pull an action towards them."""
+
+    def __init__(self, values: np.ndarray, shares: np.ndarray, q: np.ndarray, block: Block) -> None:
+        self.centre = np.vecdot(values, shares)
+        self.values = values if shares.min() > 0 else np.where(shares > 0, values, self.centre[:, None])
+        self.shares, self.q, self.block = shares, q, block
+        self.low, self.high = self.values.min(axis=-1), self.values.max(axis=-1)
+
+    def unit(self, actions: np.ndarray, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
+        """What the errors are divided by, lest a high power overflow."""
+        farthest = np.maximum(self.high[rows] - actions, actions - self.low[rows])
+        return np.where((pick(self.q, rows)[:, 0] > 4) & (farthest > 0), farthest, 1)
+
+    def imbalance(
+        self, actions: np.ndarray, rows: slice | np.ndarray = slice(None)
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The log of the pull down over the pull up, the two together, and each outcome's signed pull."""
+        values, shares, q = self.values[rows], pick(self.shares, rows), pick(self.q, rows)
+        error = np.subtract(actions[:, None], values, out=self.block.buffer("error", values.shape))
+        size = np.abs(error, out=self.block.buffer("size", values.shape))
+        if q.max() > 4:
+            size /= self.unit(actions, rows)[:, None]
+        total = np.vecdot(power(size, q - 1), shares)
+        net = np.vecdot(np.copysign(size, error, out=error), shares)
+        ratio = np.divide(net, total, out=np.zeros(len(net)), where=total > 0)
+        return 2 * np.arctanh(ratio.clip(-1 + 1e-15, 1 - 1e-15)), total, error
+
+
+def _balance(pulls: _Pulls) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Where the pulls balance, by secants within a shrinking bracket; the last slope, and the outcomes' scale."""
+    low, high = pulls.low.copy(), pulls.high.copy()
+    q = np.broadcast_to(pulls.q[:, 0], low.shape)
+    at = pulls.centre.clip(low, high)
+    value, total, _ = pulls.imbalance(at)
+    # The first slope is that of a normal outcome with the same total pull.
+    log_moment = (q - 1) / 2 * np.log(2) + special.gammaln(q / 2) - special.gammaln(0.5)
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        scale = np.minimum(pulls.unit(at) * np.exp((np.log(total) - log_moment) / (q - 1)), high - low)
+        slope = np.sqrt(8) * special.poch(q / 2, 0.5) / scale
+        best, working = at.copy(), high > low
+        for done in range(200):
+            low, high = np.where(value <= 0, at, low), np.where(value >= 0, at, high)
+            secant = at - value / slope
+            inside = (secant > low) & (secant < high)
+            balanced = (abs(value) <= _BALANCED * np.minimum(q - 1, 1)) & (done > 0)
+            closed = high - low <= np.maximum(1e-12 * scale, 4 * np.spacing(abs(at)))
+            best = np.where(working, np.where(inside, secant, at), best)
+            if not (working := working & ~balanced & ~closed).any():
+                break
+            trial = np.where(inside & (done < 6 or done % 2 == 1), secant, (low + high) / 2)
+            rows = slice(None) if working.mean() > 0.75 else np.flatnonzero(working)
+            found = value.copy()
+            found[rows] = pulls.imbalance(trial[rows], rows)[0]
+            slope = np.where(working, (found - value) / (trial - at), slope)
+            at, value = np.where(working, trial, at), np.where(working, found, value)
+    return best, slope, scale

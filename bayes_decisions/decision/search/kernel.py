@@ -1,0 +1,112 @@
+"""The block kernel of `optimize`: from the draws of some cases to their best actions."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import xarray as xr
+
+from bayes_decisions.decision.action_losses import ActionLosses, FormulaLosses, finer_block, finite_outcomes
+from bayes_decisions.decision.blocks import Block, Output
+from bayes_decisions.decision.probing import check_reach
+from bayes_decisions.decision.search.built_in import HINTS, Estimate, Task, solve
+from bayes_decisions.decision.search.objective import Objective
+from bayes_decisions.decision.search.sample import Sample, Weighting
+from bayes_decisions.decision.search.scanning import Effort, Range, minimise
+from bayes_decisions.decision.search.smoothing import smoothed
+from bayes_decisions.decision.search.stability import choice_error
+from bayes_decisions.decision.search.trials import Trials
+from bayes_decisions.decision.threads import one_blas_thread
+from bayes_decisions.draws.checks import first_bad
+from bayes_decisions.draws.layout import Layout
+from bayes_decisions.errors import InputError
+from bayes_decisions.losses.criteria import ChanceConstraint, Criterion
+
+#: The arrays of the bounds.
+LOW, HIGH = "lower_bound", "upper_bound"
+#: Where in the range a function is first tried: at no round number, and in a different place for each case.
+EXAMPLES = np.array([0.381966, 0.723607])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Search:
+    """Finds the best action of each case. `thorough` spends more trials, where the whole problem is small."""
+
+    losses: ActionLosses | FormulaLosses
+    criterion: Criterion | None
+    integer: bool
+    grid: int
+    thorough: bool
+
+    def outputs(self) -> dict[str, Output]:
+        return {"best": Output(), "choice_mcse": Output(), "at_bound": Output(dtype=bool)}
+
+    def __call__(self, block: Block) -> dict[str, np.ndarray]:
+        low, high = (np.broadcast_to(block.take(name)[:, 0], block.size) for name in (LOW, HIGH))
+        finite = isinstance(self.losses, ActionLosses)
+        span = open_range(low.reshape(block.shape), high.reshape(block.shape), self.integer, finite, block)
+        with one_blas_thread:
+            if isinstance(self.losses, FormulaLosses):
+                best, error = self._built_in(self.losses, finer_block(block, self.losses.fineness), span)
+            else:
+                check_reach(self.losses, block)
+                best, error = self._custom(self.losses, finer_block(block, self.losses.fineness), span)
+        at_bound = ((best == span.low) | (best == span.high)) & (span.low < span.high)
+        return {"best": best, "choice_mcse": error, "at_bound": at_bound}
+
+    def _built_in(self, losses: FormulaLosses, block: Block, span: Range) -> Estimate:
+        sample = _sample(block, "draws", Weighting.of(block, losses.nodes), losses.nodes)
+        effort = Effort.of(self.grid, self.thorough)
+        return solve(Task(losses.formula, losses.parameters(block), sample, span, self.criterion, effort, block))
+
+    def _custom(self, losses: ActionLosses, block: Block, span: Range) -> Estimate:
+        examples = span.nearest(span.low[:, None] + (span.high - span.low)[:, None] * EXAMPLES)
+        trials, weighting = Trials(losses, block, examples), Weighting.of(block, losses.nodes)
+        objective = on_draws = Objective(trials.on_draws(), weighting, self.criterion)
+        sample, hints, scan = _one_outcome(losses, block, weighting), None, None
+        if sample is not None:
+            hints = sample.pool.quantiles(HINTS)
+            # A chance constraint is judged on the very outcomes on which the result reports it.
+            exact = isinstance(self.criterion, ChanceConstraint) and weighting.continuous
+            if not exact and trials.takes_pools(sample.flat):
+                objective = Objective(trials.on_pool(sample.pool.values), sample.pool.weighting, self.criterion)
+        found = minimise(objective, span, Effort.of(self.grid, self.thorough), hints, scan)
+        found = smoothed(objective, found, span)
+        return found.best, choice_error(on_draws, found, span)
+
+
+def open_range(low: np.ndarray, high: np.ndarray, integer: bool, finite: bool, where: Block | Layout) -> Range:
+    """The open actions between bounds that have the shape of the cases, or an error that names the case."""
+    first, last = (np.ceil(low), np.floor(high)) if integer else (low, high)
+    faults = {
+        "must be numbers": np.isnan(low) | np.isnan(high),
+        "are reversed; give them as (low, high)": low > high,
+        "must be finite, since the search scans between them": finite & (np.isinf(low) | np.isinf(high)),
+        "hold no finite action": (low == np.inf) | (high == -np.inf),
+        "hold no whole number, which integer=True needs": first > last,
+    }
+    for fault, bad in faults.items():
+        if bad.any():
+            layout = where.layout if isinstance(where, Block) else where
+            (start, place), (end, _) = (
+                first_bad(layout.label(xr.Variable(layout.case_dims, side)), bad, layout.offsets)
+                for side in (low, high)
+            )
+            raise InputError(f"bounds ({start!r}, {end!r}){place} {fault}.")
+    return Range(np.ravel(first), np.ravel(last), integer)
+
+
+def _sample(block: Block, name: str, weighting: Weighting, nodes: str | None) -> Sample:
+    values = finite_outcomes(block, name)
+    shape = (block.size, weighting.chance.shape[1], weighting.draws)
+    discrete = nodes == "discrete" or block.cases.arrays[name].dtype.kind in "biu"
+    weighting = replace(weighting, continuous=False) if discrete else weighting
+    return Sample(values if values.shape == shape else np.broadcast_to(values, shape).copy(), weighting, discrete)
+
+
+def _one_outcome(losses: ActionLosses, block: Block, weighting: Weighting) -> Sample | None:
+    """The outcomes, if each is one number and they can be pooled."""
+    name, *others = losses.variables.values()
+    if others or losses.outcome_dims or block.cases.arrays[name].dtype.kind not in "biuf":
+        return None
+    sample = _sample(block, name, weighting, losses.nodes)
+    return None if sample.weighting.continuous and not sample.ordered().all() else sample

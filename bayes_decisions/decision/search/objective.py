@@ -1,0 +1,57 @@
+"""What the search minimises: the risk, or a criterion's score, of trial actions."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayes_decisions.decision.search.sample import Weighting
+from bayes_decisions.losses.criteria import Atoms, ChanceConstraint, Criterion
+
+#: Scores from here up mark actions that break a chance constraint, and rise with the chance of a breach.
+INFEASIBLE = 1e300
+#: Losses are cut off here, so that an overflow far from the optimum is merely a bad score.
+HUGE = 1e290
+#: Losses computed at once. The user's function pays xarray's fixed cost for each call.
+CALL_VALUES = 2**19
+
+
+@dataclass(frozen=True)
+class Objective:
+    """`loss` takes actions (case, trial) to losses (case, trial, replicate, draw), about `room` of them at once."""
+
+    loss: Callable[[np.ndarray], np.ndarray]
+    weighting: Weighting
+    criterion: Criterion | None = None
+    room: int = CALL_VALUES
+
+    def __call__(self, actions: np.ndarray) -> np.ndarray:
+        """The scores (case, trial)."""
+        return np.concatenate([self._scores(self.loss(part)) for part in self.batches(actions)], axis=-1)
+
+    def batches(self, actions: np.ndarray) -> list[np.ndarray]:
+        """The trials in groups whose losses fit."""
+        step = max(1, self.room // (len(actions) * self.weighting.size))
+        return [actions[:, start : start + step] for start in range(0, actions.shape[1], step)]
+
+    def terms(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """For one action a case, what each draw adds to its score, and to its chance of a breach: (case, draw)."""
+        loss, weighting = self.loss(actions[:, None])[:, 0], self.weighting
+        if isinstance(self.criterion, ChanceConstraint):
+            return weighting.within(loss).copy(), weighting.within((loss > self.criterion.limit).astype(float))
+        if self.criterion is None:
+            return weighting.within(loss).copy(), None
+        return self.criterion._terms(Atoms(loss, weighting.chance), weighting.weights), None
+
+    def _scores(self, loss: np.ndarray) -> np.ndarray:
+        cases, trials = loss.shape[:2]
+        if self.criterion is None:
+            return np.vecdot(loss.reshape(cases, trials, -1), self.weighting.shares[:, None])
+        each = self.weighting.rows(np.repeat(np.arange(cases), trials))
+        atoms = Atoms(loss.reshape(-1, *loss.shape[2:]), each.chance)
+        with np.errstate(over="ignore", invalid="ignore"):
+            scores = np.fmin(each.mean(self.criterion._terms(atoms, each.weights)), HUGE)
+        if isinstance(self.criterion, ChanceConstraint):
+            breach = self.criterion._prob_exceed(atoms, each.weights)
+            scores = np.where(breach > self.criterion.level * (1 + 1e-13), INFEASIBLE * (1 + breach), scores)
+        return scores.reshape(cases, trials)

@@ -1,0 +1,99 @@
+"""The optima of Minkowski losses below q = 1, which seek out where the outcomes crowd."""
+
+import numpy as np
+
+from bayes_decisions.decision.search.objective import CALL_VALUES
+from bayes_decisions.decision.search.sample import Pool, Sample, first_reaching, pick
+from bayes_decisions.decision.search.scanning import Found, Range
+from bayes_decisions.losses.functions import power
+
+#: The fewest draws that count as a peak, and the standard errors by which a narrower one must stand out.
+_FEWEST, _CAUTION = 24, 4.0
+
+
+def commonest(pool: Pool, span: Range) -> Found:
+    """The likeliest of distinct outcomes that is an open action, and the runner-up; the lowest on a tie."""
+    nearest, rows = span.nearest(pool.values), np.arange(len(pool.values))
+    shares = np.where(nearest == pool.values, pool.shares, 0)
+    best = np.argmax(shares >= shares.max(axis=-1, keepdims=True) * (1 - 1e-12), axis=-1)
+    best = np.where(shares[rows, best] > 0, best, pool.shares.argmax(axis=-1))
+    shares[rows, best] = 0
+    rival = np.where(shares.any(axis=-1), shares.argmax(axis=-1), best)
+    return Found(nearest[rows, best], nearest[rows, rival])
+
+
+def densest_stretch(sample: Sample) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The ends of the stretch in which the outcomes are surely densest, and the share of them below it.
+
+    The shortest stretches that hold 1/2, 1/4, ... of the outcomes compete by a lower confidence bound on their
+    density. So the winner is about as wide as the highest peak, however wide or far away the others are.
+    """
+    pool, weighting = sample.pool, sample.weighting
+    values, rows = pool.values, np.arange(len(pool.values))
+    count = 1 / np.vecdot(weighting.shares, weighting.shares)
+    best, ends = np.full(len(values), -np.inf), np.zeros((3, len(values)))
+    for halvings in range(1, 11):
+        share = 0.5**halvings
+        if weighting.continuous:
+            trust = np.full(1, 0.99**halvings)
+        else:
+            enough = (share * count >= _FEWEST) | (halvings == 1)
+            trust = np.where(enough, 1 / (1 + _CAUTION / np.sqrt(share * count)), 0)
+        if not trust.any():
+            break
+        reached = pool.reached[: len(pool.shares)]
+        before = reached - pool.shares
+        last = first_reaching(reached, before + share * (1 + 1e-9))
+        held = np.take_along_axis(reached, last, axis=-1) - before
+        width = np.take_along_axis(values, last, axis=-1) - values
+        density = np.where((held >= share) & (pool.shares > 0), (held - pool.shares) / np.maximum(width, 1e-300), 0)
+        first = density.argmax(axis=-1)
+        bound = np.where(trust > 0, density[rows, first] * trust, -np.inf)
+        below = np.broadcast_to(before, values.shape)[rows, first] / share
+        found = np.stack([values[rows, first], values[rows, first] + width[rows, first], below])
+        best, ends = np.maximum(best, bound), np.where(bound > best, found, ends)
+    return ends[0], ends[1], ends[2]
+
+
+def kernel_loss(error: np.ndarray, bandwidth: np.ndarray) -> np.ndarray:
+    """Minus a Gaussian kernel of fourth order, whose peak is not drawn towards the long side of a skewed density."""
+    squares = np.square(np.divide(error, bandwidth, out=error).clip(-37, 37, out=error), out=error)
+    return (squares - 3) * np.exp(squares / -2)
+
+
+def least_among_outcomes(pool: Pool, q: np.ndarray, span: Range) -> Found:
+    """The exact optimum of ``|error| ** q`` for q (case, 1) between 0 and 1, by branch and bound.
+
+    The risk is concave between outcomes, so it is least at one of them or at a bound. Over a run of outcomes,
+    the part of the risk that is due to all the others is concave too, and so no less than at the run's ends.
+    """
+    places, (cases, size) = span.nearest(pool.values), pool.values.shape
+    risks = np.full((cases, size), np.inf)
+
+    def risk(rows: np.ndarray, at: np.ndarray, run: np.ndarray | None = None) -> np.ndarray:
+        """The risk of the outcomes `at`, or the part of it that is due to the outcomes `run` (row, position)."""
+        found, step = np.empty(len(rows)), max(1, CALL_VALUES // 8 // (size if run is None else run.shape[-1]))
+        shares = np.broadcast_to(pool.shares, pool.values.shape)
+        for some in (slice(start, start + step) for start in range(0, len(rows), step)):
+            among = rows[some] if run is None else (rows[some, None], np.minimum(run[some], size - 1))
+            sizes = abs(pool.values[among] - places[rows[some], at[some], None])
+            weight = shares[among] if run is None else shares[among] * (run[some] < size)
+            found[some] = np.vecdot(power(sizes, pick(q, rows[some])), weight)
+        return found
+
+    rows, start, length = np.arange(cases), np.zeros(cases, np.intp), 1 << max(size - 2, 0).bit_length()
+    risks[:, 0], risks[:, -1] = risk(rows, start), risk(rows, start + size - 1)
+    while length > 1 and len(rows):
+        length //= 2
+        split = start + length < size - 1
+        risks[rows[split], start[split] + length] = risk(rows[split], start[split] + length)
+        rows, start = np.concatenate([rows, rows[split]]), np.concatenate([start, start[split] + length])
+        end, run = np.minimum(start + length, size - 1), start[:, None] + np.arange(length + 1)
+        floor = np.minimum(*(risks[rows, at] - risk(rows, at, run) for at in (start, end)))
+        hopeful = (floor <= risks.min(axis=-1)[rows] * (1 + 1e-12)) & (places[rows, start] < places[rows, end])
+        rows, start = rows[hopeful], start[hopeful]
+    rows = np.arange(cases)
+    best = np.argmax(risks <= risks.min(axis=-1, keepdims=True) * (1 + 1e-14), axis=-1)
+    far = abs(pool.reached - pool.reached[rows, best, None]) > 0.2
+    rival = np.where(far, risks, np.inf).argmin(axis=-1)
+    return Found(places[rows, best], places[rows, np.where(far[rows, rival], rival, best)])

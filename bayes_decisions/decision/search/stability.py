@@ -1,0 +1,87 @@
+"""How far an optimum would move with other draws."""
+
+import math
+
+import numpy as np
+from scipy import special
+
+from bayes_decisions.decision.search.objective import Objective
+from bayes_decisions.decision.search.scanning import Found, Range
+from bayes_decisions.losses.criteria import ChanceConstraint
+
+#: Even quantiles of a standard normal, scaled to variance 1.
+NORMAL = special.ndtri((np.arange(32) + 0.5) / 32)
+NORMAL /= NORMAL.std()
+_ROUNDS = 10
+
+
+def spread_within(best: np.ndarray, error: np.ndarray, span: Range) -> np.ndarray:
+    """The standard deviation of a normal optimum once it is moved to the nearest open action."""
+    moved = span.nearest(best[:, None] + error[:, None] * NORMAL)
+    return (moved - moved[:, :1]).std(axis=-1)
+
+
+def choice_error(objective: Objective, found: Found, span: Range) -> np.ndarray:
+    """The Monte Carlo error of any optimum, from how surely it beats the actions around it.
+
+    An action at distance x that is worse by t standard errors wins with probability Φ(-t), and in a smooth
+    dip it does so when the optimum moves by x / 2. So the error is x / 2t, taken on each side at a distance
+    where t is about 2. A rival dip adds its own chance of winning.
+    """
+    weighting = objective.weighting
+    if not weighting.chains or weighting.draws < 2:
+        return np.full(len(found.best), np.nan)
+    contest = _Contest(objective, found.best)
+    # Close by, the gaps between continuous nodes would pass for the sampler's noise.
+    aim = min(max(math.sqrt(weighting.draws) / 3, 2), 20) if weighting.continuous else 2
+    (left, to_left), (right, to_right) = (_one_side(contest, span, side, aim) for side in (-1, 1))
+    variance, apart = left + right, found.rival - found.best
+    if (beyond := (apart > to_right) | (-apart > to_left)).any():
+        chance = special.ndtr(-contest.lead(found.rival)[0])
+        variance += np.where(beyond, chance * (1 - chance) * apart**2, 0)
+    return np.sqrt(variance)
+
+
+class _Contest:
+    """The best actions against others, draw by draw."""
+
+    def __init__(self, objective: Objective, best: np.ndarray) -> None:
+        self.objective, self.best = objective, best
+        self.terms, self.breach = objective.terms(best)
+
+    def lead(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """By how many standard errors the best beat `actions`, and where it is a chance constraint that decides."""
+        terms, breach = self.objective.terms(actions)
+        weighting, criterion = self.objective.weighting, self.objective.criterion
+        with np.errstate(all="ignore"):
+            gain = terms - self.terms
+            error = weighting.error(gain)
+            noisy = error > 1e-14 * weighting.mean(abs(self.terms))
+            lead = np.where(noisy, weighting.mean(gain) / error, np.inf)
+            if breach is None or self.breach is None or not isinstance(criterion, ChanceConstraint):
+                return lead.clip(min=0), np.zeros(len(lead), bool)
+            chance = weighting.mean(breach)
+            excess = np.nan_to_num((chance - criterion.level) / weighting.error(breach), nan=0, posinf=np.inf)
+            barred = (chance > criterion.level) & (excess > lead)
+            return np.where(barred, excess, lead).clip(min=0), barred
+
+
+def _one_side(contest: _Contest, span: Range, side: int, aim: float) -> tuple[np.ndarray, np.ndarray]:
+    """What moves to one side add to the variance, and the distance at which that was judged."""
+    best = contest.best
+    room = best - span.low if side < 0 else span.high - best
+    step, variance, working = (span.high - span.low) / 32, np.zeros(len(best)), room > 0
+    for _ in range(_ROUNDS):
+        if not working.any():
+            break
+        actions = span.nearest(best + side * np.maximum(step, span.integer))
+        distance, (lead, barred) = abs(actions - best), contest.lead(actions)
+        chance, last_step = special.ndtr(-lead), span.integer & (distance <= 1)
+        # A constraint carries the optimum the whole distance, and back as readily as forth.
+        moves = np.where(barred, 2, 1 / 8) * (distance / np.maximum(lead, 0.5)) ** 2
+        moves = np.where(last_step & (lead > 0.5), chance * (1 - chance), np.where(barred, moves / 2, moves))
+        variance = np.where(working, moves, variance)
+        stuck = np.where(lead < aim, distance >= room, last_step)
+        working &= ~stuck & ((lead < 0.65 * aim) | (lead > 1.75 * aim))
+        step = np.where(working, distance * (aim / lead.clip(aim / 16, aim * 64)) ** 0.75, step)
+    return variance, step
