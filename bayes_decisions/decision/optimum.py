@@ -11,6 +11,7 @@ import xarray as xr
 from bayes_decisions.decision.action_losses import VALUE, ActionLosses
 from bayes_decisions.decision.assessing import Fields, assess
 from bayes_decisions.decision.doubts import count_cases
+from bayes_decisions.decision.problem import Problem
 from bayes_decisions.decision.result import Field, Result
 from bayes_decisions.draws.checks import check_finite, check_numeric
 from bayes_decisions.draws.names import ACTION
@@ -18,6 +19,7 @@ from bayes_decisions.errors import InputError
 
 #: Fields that compare finitely many actions.
 _COMPARISONS = ("prob_best", "evpi", "margin", "margin_mcse", "too_close")
+_OF_ACTIONS = ("risk", "interval", "score", "prob_exceed")
 
 
 class Optimum(Result):
@@ -81,33 +83,33 @@ class Optimum(Result):
         >>> best.risk_at([0, 2, 3]).risk.values.tolist()
         [5.0, 1.0, 2.0]
         """
-        if not isinstance(actions, xr.DataArray | pd.Series):
-            actions = _as_trials(actions)
-        listed = ACTION in getattr(actions, "dims", ())
-        count = actions.sizes[ACTION] if listed else 1
-        layout = copy.copy(self._problem.cases.layout)
-        layout.sizes, layout.sweep_dims = dict(layout.sizes), layout.kept_dims
-        layout.set_labels(ACTION, list(range(count)))
-        values = layout.align(
-            actions.drop_vars(ACTION, errors="ignore") if listed else actions, "actions", own=[ACTION]
-        )
+        actions = _as_trials(actions)
+        fields = assess(self._problem_at(actions), replace(self._rules, reject=None))
+        found = xr.Dataset({name: fields[name] for name in _OF_ACTIONS if name in fields}, attrs=self.attrs)
+        found = found.assign(expected_utility=0 - found["risk"]).drop_vars(ACTION)
+        if ACTION not in getattr(actions, "dims", ()):
+            return found.squeeze(ACTION)
+        return found.assign_coords({ACTION: actions[ACTION].to_numpy()}) if ACTION in actions.coords else found
+
+    def _problem_at(self, actions: Any) -> Problem:
+        """The problem of choosing among `actions`, as `risk_at` takes them. They are labelled by position."""
+        actions, problem = _as_trials(actions), self._problem
+        positions = list(range(getattr(actions, "sizes", {}).get(ACTION, 1)))
+        layout = copy.copy(problem.cases.layout)
+        layout.sizes = dict(layout.sizes)
+        layout.set_labels(ACTION, positions)
+        actions = actions.drop_vars(ACTION, errors="ignore") if isinstance(actions, xr.DataArray) else actions
+        values = layout.align(actions, "actions", own=[ACTION])
         check_numeric(values, "actions")
         if values.chunks is None:
             check_finite(layout.label(values), "actions")
         values = values.astype(float).set_dims({dim: layout.sizes[dim] for dim in (*layout.case_dims, ACTION)})
-        arrays = {name: a for name, a in self._problem.cases.arrays.items() if name not in ("cost", "flagged")}
-        cases = replace(self._problem.cases, layout=layout, arrays=arrays | {VALUE: values})
-        losses = self._problem.losses
-        losses = replace(losses, actions=range(count)) if isinstance(losses, ActionLosses) else losses
-        problem = replace(self._problem, cases=cases, losses=losses, actions=list(range(count)))
-        fields = assess(problem, replace(self._rules, reject=None))
-        found = xr.Dataset(
-            {name: fields[name] for name in ("risk", "interval", "score", "prob_exceed") if name in fields}
+        arrays = {name: array for name, array in problem.cases.arrays.items() if name not in ("cost", "flagged")}
+        cases = replace(problem.cases, layout=layout, arrays=arrays | {VALUE: values})
+        losses = (
+            replace(problem.losses, actions=positions) if isinstance(problem.losses, ActionLosses) else problem.losses
         )
-        found = found.assign(expected_utility=0 - found["risk"]).drop_vars(ACTION).assign_attrs(self.attrs)
-        if not listed:
-            return found.squeeze(ACTION)
-        return found.assign_coords({ACTION: actions[ACTION].to_numpy()}) if ACTION in actions.coords else found
+        return replace(problem, cases=cases, losses=losses, actions=positions)
 
 
 def without_action(fields: Fields) -> Fields:
@@ -116,7 +118,9 @@ def without_action(fields: Fields) -> Fields:
     return {name: field.squeeze(ACTION, drop=True) if ACTION in field.dims else field for name, field in kept.items()}
 
 
-def _as_trials(actions: Any) -> xr.DataArray:
+def _as_trials(actions: Any) -> Any:
+    if isinstance(actions, xr.DataArray | pd.Series):
+        return actions
     values = np.asarray(actions)
     if values.ndim > 1 or not values.size:
         raise InputError(
