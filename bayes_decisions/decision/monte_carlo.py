@@ -3,10 +3,11 @@
 import math
 
 import numpy as np
-import scipy.fft
 
 #: Batches over all chains. Their sums keep the slow autocorrelation at a fraction of the draws' cost.
 _BATCHES = 256
+#: The lags within which nearly every sequence of batches has lost its autocorrelation.
+_FIRST_LAGS = 24
 
 
 def batch_errors(series: np.ndarray, weights: np.ndarray | None, chains: int, mean: np.ndarray) -> np.ndarray:
@@ -40,16 +41,27 @@ def standard_error(errors: np.ndarray) -> np.ndarray:
         return np.full(len(errors), np.nan)
     scale = abs(errors).max(axis=(1, 2))
     errors = errors / np.where(scale > 0, scale, 1)[:, None, None]
-    padded = scipy.fft.next_fast_len(2 * length, real=True)
-    spectrum = scipy.fft.rfft(errors, padded)
-    power = (spectrum.real**2 + spectrum.imag**2).sum(axis=1)
-    covariance = scipy.fft.irfft(power, padded)[:, : length + length % 2]
-    pairs = np.minimum.accumulate(covariance[:, ::2] + covariance[:, 1::2], axis=-1).clip(min=0)
-    first = covariance[:, 0]
-    variance = np.maximum(2 * pairs.sum(axis=-1) - first, first / max(1, math.log10(count)))
+    first, pairs = _autocovariance(errors, min(length, _FIRST_LAGS))
+    variance = 2 * pairs.sum(axis=-1) - first
+    if length > _FIRST_LAGS and (slow := np.flatnonzero(pairs[:, -1])).size:
+        variance[slow] = 2 * _autocovariance(errors[slow], length)[1].sum(axis=-1) - first[slow]
+    variance = np.maximum(variance, first / max(1, math.log10(count)))
     # Centring on the estimated mean costs one of the effective batches.
     effective = count * first / np.where(variance > 0, variance, 1)
     return scale * np.sqrt(variance * (1 + 1 / np.maximum(effective - 1, 1)))
+
+
+def _autocovariance(errors: np.ndarray, lags: int) -> tuple[np.ndarray, np.ndarray]:
+    """The sums of products at lag 0, and over pairs of lags, made to fall and cut off at zero."""
+    cases, chains, length = errors.shape
+    lags += lags % 2
+    # With the chains in one row and zeros between them, no product joins two chains.
+    padded = np.zeros((cases, chains, length + lags))
+    padded[..., :length] = errors
+    row = padded.reshape(cases, -1)
+    shifted = np.lib.stride_tricks.sliding_window_view(row, row.shape[-1] - lags + 1, axis=-1)
+    products = np.vecdot(shifted, shifted[:, :1])
+    return products[:, 0], np.minimum.accumulate(products[:, ::2] + products[:, 1::2], axis=-1).clip(min=0)
 
 
 def mean_error(series: np.ndarray, weights: np.ndarray | None, chains: int) -> np.ndarray:

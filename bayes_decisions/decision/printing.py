@@ -173,11 +173,16 @@ def _printout(result: "Result") -> tuple[pd.DataFrame, list[str]]:
         table[interval_name(result)] = [f"{lower} to {upper}" for _, lower, upper in estimates]
     for column in ("score", *result._shown):
         if column in rows and rows[column].notna().any():
-            table[column] = [f"{value:.2f}" if column == "prob_best" else figures(value)[0] for value in rows[column]]
+            table[column] = [_share(value) if column == "prob_best" else figures(value)[0] for value in rows[column]]
     if (rows["reject_reason"] != "").any():
         table["reject_reason"] = rows["reject_reason"]
     more = [f"... and {size - _ROWS:,} more rows in .summary()."] if size > _ROWS else []
     return table, [*more, *overall(result), meaning(result), *remarks(result), *_warnings(result)]
+
+
+def _share(value: float) -> str:
+    """A share in percent that never rounds to certainty."""
+    return ">99%" if 0.99 < value < 1 - 1e-12 else "<1%" if 0 < value < 0.01 else f"{value:.0%}"
 
 
 def _label(label: Any) -> str:
@@ -205,7 +210,7 @@ def _choices(result: "Result") -> list[str]:
         line = f"{where} best action is {_label(row['best'])}, with {name.replace('_', ' ')} "
         line += _estimate(result, row[name], np.array([row["lower"], row["upper"]])) + "."
         if np.isfinite(row.get("prob_best", np.nan)):
-            line += f" It is best in {row['prob_best']:.0%} of the draws, and knowing the parameters would be worth"
+            line += f" It is best in {_share(row['prob_best'])} of the draws, and knowing the parameters would be worth"
             line += f" {figures(row['evpi'])[0]}."
         lines.append(line + (f" The case is rejected ({row['reject_reason']})." if row["rejected"] else ""))
     return lines
