@@ -1,0 +1,98 @@
+"""Reading what turned out true, or what was done, in each case."""
+
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayes_decisions.draws.checks import first_bad
+from bayes_decisions.draws.classes import check_labels, read_classes, state_positions
+from bayes_decisions.draws.labels import from_pandas
+from bayes_decisions.draws.layout import Layout
+from bayes_decisions.draws.names import OBS, SAMPLE_DIMS
+from bayes_decisions.draws.source import Source
+from bayes_decisions.errors import InputError, listing, suggestion
+
+
+def as_cases(values: Any, name: str, layout: Layout | None = None, own: Sequence[Hashable] = ()) -> xr.DataArray:
+    """Values by case as a DataArray, in their own order. A plain array takes the dims of `layout`, then `own`."""
+    if isinstance(values, pd.DataFrame):
+        if values.shape[1] != 1 and len(own) != 1:
+            raise InputError(f"{name} has the columns {listing(values.columns)}. Pass the one column that is meant.")
+        values = from_pandas(values, name, OBS, own[0]) if len(own) == 1 else values.iloc[:, 0]
+    if isinstance(values, pd.Series):
+        return from_pandas(values, name, OBS)
+    if isinstance(values, xr.DataArray):
+        return values.compute()
+    if isinstance(values, dict | set) or np.ma.is_masked(values):
+        raise InputError(f"{name} must be an array, a Series or a DataArray with a value for every case.")
+    array = np.asarray(values)
+    if array.dtype.kind == "U" and not isinstance(values, np.ndarray):
+        array = np.asarray(values, dtype=object)  # NumPy would turn the numbers and NaN in a mixed list into text.
+    dims = (*((OBS,) if layout is None else layout.total_dims), *own)
+    if array.ndim > len(dims) and array.size == 1:
+        array = array.reshape(())
+    if array.ndim not in (0, len(dims)):
+        raise InputError(
+            f"{name} has the shape {array.shape}, but the cases run along {listing(dims)}. Pass a DataArray with "
+            "named dims."
+        )
+    return xr.DataArray(array, dims=dims[: array.ndim])
+
+
+def renaming(dims: Sequence[Hashable], layout: Layout, own: Collection[Hashable] = ()) -> dict[Hashable, Hashable]:
+    """Where there is one dim over cases on each side, the two are the same whatever they are called."""
+    free = [dim for dim in dims if dim not in (*own, *layout.sweep_dims, *layout.sample_dims, *SAMPLE_DIMS)]
+    alone = len(free) == len(layout.total_dims) == 1 and free[0] != layout.total_dims[0]
+    return {free[0]: layout.total_dims[0]} if alone else {}
+
+
+def renamed(array: Any, names: dict[Hashable, Hashable]) -> Any:
+    """An xarray object with those of `names` that it has renamed."""
+    names = {old: new for old, new in names.items() if old in array.dims}
+    return array.drop_vars(list(names.values()), errors="ignore").rename(names)
+
+
+def match_cases(array: xr.DataArray, name: str, layout: Layout, own: Collection[Hashable] = ()) -> xr.DataArray:
+    """`array` in the order of `layout`, with no value missing."""
+    array = renamed(array, renaming(array.dims, layout, own))
+    matched = layout.label(layout.align(array, name, own=own))
+    if (missing := matched.isnull().to_numpy()).any():
+        raise InputError(
+            f"{name} is missing (NaN){first_bad(matched, missing)[1]}. No case is skipped; leave it out everywhere."
+        )
+    return matched
+
+
+def read_truth(truth: Any, layout: Layout, own: Sequence[Hashable] = ()) -> xr.DataArray:
+    """The truth of every case of `layout`: by label where both have labels, else by position."""
+    matched = match_cases(as_cases(truth, "truth", layout, own), "truth", layout, own)
+    check_every_case(matched, layout)
+    return matched
+
+
+def check_every_case(truth: xr.DataArray | xr.Dataset, layout: Layout) -> None:
+    """Refuse a truth that would have to be repeated along a case dim."""
+    for dim in layout.total_dims:
+        if dim not in truth.dims and layout.sizes[dim] > 1:
+            raise InputError(
+                f"truth has no dim {dim!r}, along which there are {layout.sizes[dim]:,} cases. Give each one's."
+            )
+
+
+def state_codes(truth: xr.DataArray, known: Sequence[Any], states: Any) -> xr.DataArray:
+    """Each true state's position in `known`. `states` is the user's argument, which says what codes mean."""
+    codes: Any = {state: i for i, state in enumerate(known)}
+    if isinstance(states, Mapping) or (states is not None and (state_positions(truth.to_numpy(), codes) < 0).any()):
+        flat = Source(xr.DataArray(truth.to_numpy().ravel(), dims="draw"), "truth", ("draw",))
+        classes = read_classes(flat, known, states=states, drawn=True)
+        for state in classes.states:
+            if state not in codes:
+                raise InputError(
+                    f"states has {state!r}, which is not among {listing(known)}.{suggestion(state, known)}"
+                )
+        codes = {code: codes[classes.states[position]] for code, position in classes.codes.items()}
+    check_labels(truth, codes, "truth")
+    return truth.copy(data=state_positions(truth.to_numpy(), codes))

@@ -1,0 +1,142 @@
+"""The weights of a mixture whose components are known, from plain arrays.
+
+`ratios` has the axes (draw, state, case) and holds each case's likelihood under each state, up to a factor of the
+case's own. The log-likelihood of the shares, ``sum_i log(shares @ ratios[:, i])``, is concave. Every draw is a
+problem of its own.
+"""
+
+import numpy as np
+
+#: Sweeps of the sampler, beside one for each state. Each about halves what is left of its start at the mode.
+_SWEEPS = 10
+#: A slice's first bracket, in standard deviations of the normal approximation.
+_BRACKET = 8.0
+_NEWTON_STEPS = 200
+_TINY = 1e-300
+
+
+def most_likely(ratios: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    """The shares (draw, state) of maximum likelihood: the limit of EM. Ties go towards `centre`.
+
+    EM's own steps crawl where classes overlap or a share is near zero, and then look converged. This follows
+    the modes under ever weaker priors by Newton's method.
+    """
+    return _mode(ratios, centre, 1e-13 * ratios.shape[-1])
+
+
+def flattest(ratios: np.ndarray) -> np.ndarray:
+    """The least curvature (draw) of the log-likelihood in any direction, at equal shares."""
+    shares = np.full(ratios.shape[:2], 1 / ratios.shape[1])
+    return np.linalg.eigvalsh(_slopes(ratios, shares)[1])[:, 0]
+
+
+def posterior_draw(ratios: np.ndarray, concentration: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """One draw of the shares (draw, state) from each draw's own posterior, under a Dirichlet prior.
+
+    Each is the end of a short chain. Drawing the cases' labels mixes at once where classes are distinct, and slice
+    sampling along the axes of the normal approximation does so where they overlap.
+    """
+    count = ratios.shape[1]
+    pull = np.maximum(concentration, 1)
+    shares = _mode(ratios, np.broadcast_to(pull, ratios.shape[:2]), 1.0)
+    curvature = _slopes(ratios, shares)[1] + pull[:, None] * np.eye(count)
+    directions = _axes(curvature, shares)
+    for _ in range(_SWEEPS + count):
+        shares = _through_labels(ratios, shares, concentration, rng)
+        for axis in range(count - 1):
+            shares = _slice(ratios, shares, directions[..., axis], concentration, rng)
+    return shares / shares.sum(axis=-1, keepdims=True)
+
+
+def _mixed(ratios: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    return (shares[:, None] @ ratios)[:, 0]
+
+
+def _slopes(ratios: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The log-likelihood's gradient and negative Hessian, for relative changes of the shares."""
+    scaled = ratios / _mixed(ratios, shares)[:, None]
+    outer = shares[:, :, None] * shares[:, None]
+    return scaled.sum(axis=-1) * shares, scaled @ scaled.swapaxes(1, 2) * outer
+
+
+def _mode(ratios: np.ndarray, counts: np.ndarray, strength: float) -> np.ndarray:
+    """The shares that maximise the log-likelihood plus ``strength * counts @ log(shares)``.
+
+    A primal-dual interior-point method. With the total of the shares as a penalty, they need no constraint.
+    """
+    _, count, cases = ratios.shape
+    shares = counts / counts.sum(axis=-1, keepdims=True)
+    dual = np.full(shares.shape, float(cases))
+    total = cases + strength * counts.sum(axis=-1, keepdims=True)
+    for _ in range(_NEWTON_STEPS):
+        gradient, curvature = _slopes(ratios, shares)
+        residual = gradient - total * shares
+        # Weaken the prior no faster than the shares keep up with it.
+        lag = abs(residual + dual * shares).sum(axis=-1, keepdims=True)
+        gap = (dual * shares).sum(axis=-1, keepdims=True)
+        level = np.maximum(
+            0.1 * np.maximum(gap, np.minimum(lag, 10 * gap)) / counts.sum(axis=-1, keepdims=True), strength
+        )
+        prior = level * counts
+        system = curvature + (dual * shares)[..., None] * np.eye(count)
+        step = np.linalg.solve(system, (residual + prior)[..., None])[..., 0]
+        dual_step = prior / (dual * shares) - 1 - step
+        shares = shares * (1 + step * _reach(step))
+        dual = dual * (1 + dual_step * _reach(dual_step))
+        if (level == strength).all() and abs(residual + prior).max() < 1e-11 * total.max():
+            return shares / shares.sum(axis=-1, keepdims=True)
+    raise ArithmeticError("The search for the most likely class shares did not converge.")
+
+
+def _reach(step: np.ndarray) -> np.ndarray:
+    """How much of a relative step keeps every value positive."""
+    return 0.95 / np.maximum(-step.min(axis=-1, keepdims=True), 0.95)
+
+
+def _axes(curvature: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Directions (draw, state, axis) that keep the total, in which the normal approximation is standard.
+
+    Smaller shares come later, and an axis moves no share after its own, so one near zero blocks few of them.
+    """
+    count = shares.shape[-1]
+    order = np.argsort(-shares, axis=-1)
+    moves = np.eye(count)[order]
+    basis = (moves[:, 1:] - moves[:, :1]).swapaxes(1, 2)
+    relative = basis / shares[..., None]
+    root = np.linalg.cholesky(relative.swapaxes(1, 2) @ curvature @ relative)
+    return basis @ np.linalg.inv(root).swapaxes(1, 2)
+
+
+def _through_labels(
+    ratios: np.ndarray, shares: np.ndarray, concentration: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """A Gibbs step: each case's label given the shares, then the shares given the labels."""
+    draws, count, cases = ratios.shape
+    left = _mixed(ratios, shares) * rng.random((draws, cases))
+    beyond = np.zeros((draws, count + 1))
+    beyond[:, 0] = cases
+    for state in range(count - 1):
+        left -= shares[:, state, None] * ratios[:, state]
+        beyond[:, state + 1] = np.count_nonzero(left > 0, axis=-1)
+    gammas = rng.standard_gamma(concentration - np.diff(beyond))
+    return np.maximum(gammas / gammas.sum(axis=-1, keepdims=True), _TINY)
+
+
+def _slice(
+    ratios: np.ndarray, shares: np.ndarray, direction: np.ndarray, concentration: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """A slice sampler's step along `direction`, by shrinking a bracket."""
+    of_cases, of_shares = _mixed(ratios, direction) / _mixed(ratios, shares), direction / shares
+    start = -_BRACKET * rng.random(len(shares))
+    low = np.maximum(start, -1 / of_shares.max(axis=-1))
+    high = np.minimum(start + _BRACKET, -1 / of_shares.min(axis=-1))
+    level = -rng.standard_exponential(len(shares))
+    steps, open_ = np.zeros(len(shares)), np.arange(len(shares))
+    while open_.size:
+        steps[open_] = trial = rng.uniform(low[open_], high[open_])
+        with np.errstate(divide="ignore", invalid="ignore"):
+            gain = np.log(1 + trial[:, None] * of_cases[open_]).sum(axis=-1)
+            gain += np.log1p(trial[:, None] * of_shares[open_]) @ (concentration - 1)
+        low[open_], high[open_] = np.where(trial < 0, trial, low[open_]), np.where(trial < 0, high[open_], trial)
+        open_ = open_[~(gain >= level[open_])]
+    return np.maximum(shares + steps[:, None] * direction, _TINY)

@@ -1,0 +1,176 @@
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.stats
+import xarray as xr
+
+import bayes_decisions as bd
+
+LOSS = {"well": {"wait": 0, "treat": 2, "test": 1}, "ill": {"wait": 20, "treat": 0, "test": 3}}
+STATES = ["well", "ill"]
+CASES = ["a", "b", "c", "d"]
+# Mean probabilities 0.01, 0.2, 0.9 and 0.02: wait, test, treat, wait.
+P = xr.DataArray([[0, 0.1, 0.8, 0.01], [0.02, 0.3, 1, 0.03]], dims=("draw", "patient"), coords={"patient": CASES})
+TRUTH = pd.Series(["well", "ill", "ill", "ill"], CASES)
+
+
+def decided(loss=LOSS, **options):
+    return bd.decide(P, loss, states=STATES, **options)
+
+
+def test_realised_and_expected_loss():
+    policies = {"model": decided(), "refers": decided(reject=bd.Reject(threshold=0.85)), "all": "treat"}
+    table = bd.evaluate(policies, TRUTH.iloc[::-1], LOSS, reject_cost=0.5)
+    assert list(table.columns) == ["loss", "lower", "upper", "prob_best", "coverage", "expected"]
+    np.testing.assert_allclose(table["loss"], [(3 + 20) / 4, (0.5 + 20) / 4, 2 / 4])
+    np.testing.assert_allclose(table["expected"], [(0.2 + 1.4 + 0.2 + 0.4) / 4, (0.2 + 0.5 + 0.2 + 0.4) / 4, np.nan])
+    assert table["coverage"].tolist() == [1, 0.75, 1]
+
+
+@pytest.mark.parametrize(
+    ("truth", "states"),
+    [
+        (TRUTH.tolist(), None),
+        (TRUTH.astype("category"), None),
+        (TRUTH.to_frame(), None),
+        (xr.DataArray(TRUTH.to_numpy()[::-1], coords={"id": CASES[::-1]}), None),
+        ([0, 1, 1, 1], STATES),
+        (np.array([0.0, 1, 1, 1]), STATES),
+        (TRUTH == "ill", STATES),
+        ([2, 4, 4, 4], {4: "ill", 2: "well"}),
+    ],
+)
+def test_forms_of_truth(truth, states):
+    assert bd.evaluate({"model": decided()}, truth, LOSS, states=states)["loss"].item() == 23 / 4
+
+
+def test_expected_is_in_the_loss_that_judges():
+    likeliest = decided({"well": {"wait": 0, "treat": 1}, "ill": {"wait": 1, "treat": 0}})
+    assert bd.evaluate({"m": likeliest}, TRUTH, LOSS)["expected"].item() == pytest.approx((0.2 + 4 + 0.2 + 0.4) / 4)
+
+    def function(state, action):
+        return xr.where(state == "ill", LOSS["ill"][action], LOSS["well"][action])
+
+    table = bd.evaluate({"other": likeliest, "same": decided()}, TRUTH, function)
+    np.testing.assert_allclose(table["expected"], [(0.2 + 4 + 0.2 + 0.4) / 4, 2.2 / 4])
+
+
+def test_expected_uses_the_weights_of_the_draws():
+    weighted = decided(log_weights=np.log([0.25, 0.75]))
+    utility = -pd.DataFrame(LOSS).T
+    table = bd.evaluate({"m": weighted}, TRUTH, utility=utility)
+    assert table["expected"].item() == pytest.approx((20 * 0.015 + 2 * 0.75 + 2 * 0.05 + 20 * 0.025) / 4)
+    assert table["loss"].item() == 20 / 4
+
+
+def test_the_bootstrap_is_a_beta_and_is_paired():
+    truth, first = np.zeros(50, int), (np.arange(50) < 10).astype(int)
+    policies = {"first": first, "twin": first, "worse": (np.arange(50) < 11).astype(int)}
+    table = bd.evaluate(
+        policies, truth, bd.LossMatrix.zero_one([0, 1]), baseline="first", n_draws=20_000, random_seed=0
+    )
+    bounds = table.loc["first", ["lower", "upper"]]
+    np.testing.assert_allclose(bounds, scipy.stats.beta(10, 40).ppf([0.055, 0.945]), atol=0.003)
+    assert table["prob_best"].tolist() == [0.5, 0.5, 0]
+    gap = table.loc["worse", ["difference", "difference_lower", "difference_upper"]]
+    np.testing.assert_allclose(gap, [0.02, *scipy.stats.beta(1, 49).ppf([0.055, 0.945])], rtol=0.1)
+
+
+def test_a_matrix_by_case_and_reject_cost_by_case():
+    size = pd.Series([40.0, 30, 20, 10], CASES[::-1])
+    loss = {"well": {"wait": 0, "treat": 1}, "ill": {"wait": size, "treat": 0}}
+    policy = pd.Series(["reject", "treat", "wait", "wait"], ["c", "a", "d", "b"])
+    assert bd.evaluate({"m": policy}, TRUTH, loss, reject_cost=size / 10)["loss"].item() == (1 + 20 + 3 + 40) / 4
+
+
+def test_an_uncertain_matrix_widens_the_interval():
+    cost = xr.DataArray(np.linspace(10, 30, 4001), dims="draw")
+    loss = {"well": {"wait": 0, "treat": 2, "test": 1}, "ill": {"wait": cost, "treat": 0, "test": 3}}
+    table = bd.evaluate({"none": "wait", "model": decided()}, ["ill"] * 4, loss)
+    np.testing.assert_allclose(table.loc["none", ["loss", "lower", "upper"]], [20, 11.1, 28.9])
+    assert table.loc["model", "expected"] == pytest.approx(2.2 / 4)
+
+
+def test_sweeps_get_a_row_each():
+    miss = xr.DataArray([1.0, 200], coords={"miss": [1, 200]})
+    loss = {"well": {"wait": 0, "treat": 1}, "ill": {"wait": miss, "treat": 0}}
+    policies = {"none": "wait", "model": decided(loss, sweep_dims="miss")}
+    table = bd.evaluate(policies, TRUTH, loss)
+    assert table["loss"].to_dict() == {("none", 1): 0.75, ("none", 200): 150, ("model", 1): 0.5, ("model", 200): 0.25}
+    assert bd.evaluate({"none": "wait"}, TRUTH, loss, sweep_dims="miss")["loss"].tolist() == [0.75, 150]
+
+
+def test_two_case_dims():
+    truth = xr.DataArray([[0, 1, 1], [0, 0, 1]], coords={"shop": ["x", "y"], "day": [1, 2, 3]})
+    policy = xr.DataArray([1, 0], coords={"shop": ["y", "x"]})
+    loss = {0: {0: 0, 1: 1}, 1: {0: 5, 1: 0}}
+    assert bd.evaluate({"m": policy}, truth.T, loss)["loss"].item() == (5 + 5 + 1 + 1) / 6
+
+
+def test_functions_of_numbers_and_of_labels():
+    demand, price = pd.Series([3.0, 8, 5, 1], CASES), pd.Series([4.0, 3, 2, 1], CASES[::-1])
+
+    def by_array(outcome, action, price):
+        return price * (outcome - action).clip(min=0)
+
+    def by_label(outcome, action, price):
+        return price * (outcome - {2: 2, 6: 6}[action]).clip(min=0)
+
+    for function in (by_array, by_label):
+        policies = {"m": pd.Series([2, 6, "reject", 2], CASES)}
+        table = bd.evaluate(policies, demand, function, loss_args={"price": price}, reject_cost=7)
+        assert table["loss"].item() == (1 * 1 + 2 * 2 + 7 + 0) / 4
+
+
+def test_outcome_dims_and_several_variables():
+    sales = xr.DataArray([[1.0, 2], [3, 4]], dims=("shop", "day"))
+
+    def loss(outcome, action):
+        return abs((outcome["sales"] - outcome["returns"]).sum("day") - action)
+
+    truth = xr.Dataset({"sales": sales, "returns": sales / 2})
+    assert bd.evaluate({"m": [1, 5]}, truth, loss, outcome_dims="day")["loss"].item() == (0.5 + 1.5) / 2
+
+
+def test_an_action_may_be_called_reject():
+    loss = {"good": {"approve": -1, "reject": 0}, "bad": {"approve": 5, "reject": 0}}
+    table = bd.evaluate({"m": ["approve", "reject"]}, ["good", "bad"], loss)
+    assert table.loc["m", ["loss", "coverage"]].tolist() == [-0.5, 1]
+
+
+@pytest.mark.parametrize(
+    ("policy", "truth", "message"),
+    [
+        (["wait", "reject", "wait", "wait"], TRUTH, "give reject_cost="),
+        (["wait", "Treat", "wait", "wait"], TRUTH, "'Treat' at obs='b'.*Did you mean 'treat'"),
+        (["wait", np.nan, "wait", "wait"], TRUTH, "missing.*obs='b'"),
+        (["wait"] * 3, TRUTH, "has 3 values"),
+        (decided(), TRUTH.iloc[:3], "no label 'd'"),
+        (decided(), TRUTH.reset_index(drop=True), "no label 'a'"),
+        (decided(), TRUTH.replace("well", "Well"), "Did you mean 'well'"),
+        (decided(), ["well", None, "ill", "ill"], "truth is missing.*patient='b'"),
+        (decided(), [0, 1, 1, 1], "states="),
+        (decided(), "ill", "truth has no dim 'patient'"),
+    ],
+)
+def test_bad_input(policy, truth, message):
+    with pytest.raises(bd.InputError, match=message):
+        bd.evaluate({"m": policy}, truth, LOSS)
+
+
+def test_position_is_refused_where_there_are_two_orders():
+    with pytest.raises(bd.InputError, match="could follow the order"):
+        bd.evaluate({"model": decided(), "other": ["wait", "wait", "treat", "test"]}, TRUTH.iloc[::-1], LOSS)
+
+
+def test_confusion():
+    table = bd.confusion(decided(reject=bd.Reject(cost=1)), (TRUTH == "ill").iloc[::-1], states=STATES)
+    assert (list(table.index), list(table.columns)) == (STATES, ["wait", "treat", "test", "reject"])
+    assert table.to_numpy().tolist() == [[1, 0, 0, 0], [1, 1, 0, 1]]
+
+
+def test_confusion_of_plain_labels_equals_scikit_learn():
+    from sklearn.metrics import confusion_matrix
+
+    truth, guess = np.random.default_rng(0).integers(4, size=(2, 100))
+    np.testing.assert_array_equal(bd.confusion(guess, truth), confusion_matrix(truth, guess))

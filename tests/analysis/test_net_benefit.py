@@ -1,0 +1,95 @@
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.stats
+import xarray as xr
+
+import bayes_decisions as bd
+
+RNG = np.random.default_rng(0)
+P = RNG.beta(1, 3, 60).round(2)
+Y = (RNG.random(60) < P).astype(int)
+CUTS = np.array([0.3, 0, 0.05, P[0], 0.95])
+
+
+def by_hand(treat, events, cuts=CUTS):
+    return (treat * (events - (1 - events) * (cuts / (1 - cuts))[:, None])).mean(axis=-1)
+
+
+@pytest.mark.parametrize(
+    ("probabilities", "truth", "options"),
+    [
+        (P, Y, {}),
+        (P.astype("float32"), Y == 1, {}),
+        (np.c_[1 - P, P], Y, {}),
+        (pd.Series(P), pd.Series(Y).iloc[::-1], {}),
+        (pd.DataFrame({1: P, 0: 1 - P}), Y, {}),
+        (pd.DataFrame({"well": 1 - P, "ill": P}), np.where(Y, "ill", "well"), {}),
+        (pd.DataFrame({"ill": P, "well": 1 - P}), Y, {"event": "ill"}),
+        (pd.DataFrame({"ill": P, "well": 1 - P}), Y, {"states": ["well", "ill"]}),
+        (xr.DataArray([P] * 7, dims=("draw", "obs")), Y, {}),
+        (xr.DataArray([[1 - P, P]] * 7, dims=("draw", "kind", "obs"), coords={"kind": ["no", "yes"]}), Y, {}),
+    ],
+)
+def test_observed_net_benefit(probabilities, truth, options):
+    curve = bd.decision_curve(probabilities, truth, thresholds=CUTS, harm=0.01, n_draws=10, **options)
+    treat = CUTS[:, None] <= P
+    np.testing.assert_allclose(curve.net_benefit, [by_hand(treat, Y) - 0.01, by_hand(1, Y), 0 * CUTS], atol=1e-14)
+    np.testing.assert_allclose(curve.treated, treat.mean(axis=1))
+    assert curve.strategy.values.tolist() == ["model", "all", "none"]
+
+
+def test_the_bootstrap_band_of_treating_all_is_a_beta():
+    curve = bd.decision_curve(P, Y, thresholds=[0.2], n_draws=20_000, random_seed=0)
+    share = scipy.stats.beta(Y.sum(), 60 - Y.sum()).ppf([0.055, 0.945])
+    np.testing.assert_allclose(curve.interval.sel(strategy="all")[0], share - (1 - share) / 4, atol=0.004)
+
+
+def test_prevalence_reweights_events_and_others():
+    curve = bd.decision_curve(P, Y, thresholds=[0.2], prevalence=0.05)
+    sensitivity, alarms = (P[Y == 1] >= 0.2).mean(), (P[Y == 0] >= 0.2).mean()
+    np.testing.assert_allclose(curve.net_benefit[:2, 0], [0.05 * sensitivity - 0.95 * alarms / 4, 0.05 - 0.95 / 4])
+    np.testing.assert_allclose(curve.interval.sel(strategy="all"), 0.05 - 0.95 / 4)
+
+
+def test_without_truth_the_mean_decides_and_the_draws_give_the_band():
+    draws = xr.DataArray(RNG.beta(1 + 4 * P, 5 - 4 * P, (200, 60)), dims=("draw", "obs"))
+    each = by_hand(draws.values.mean(axis=0) >= CUTS[:, None], draws.values[:, None])
+    for given in (draws, draws.chunk(obs=9)):
+        curve = bd.decision_curve(given, thresholds=CUTS).sel(strategy="model")
+        np.testing.assert_allclose(curve.net_benefit, each.mean(axis=0), atol=1e-14)
+        np.testing.assert_allclose(curve.interval.T, np.quantile(each, [0.055, 0.945], axis=0), atol=1e-14)
+    assert bd.decision_curve(P, thresholds=CUTS).interval.isnull().all()
+
+
+def test_weights_equal_repeated_draws():
+    draws = xr.DataArray(RNG.beta(2, 4, (3, 60)), dims=("draw", "obs"))
+    weighted = bd.decision_curve(draws, thresholds=CUTS, prevalence=0.1, log_weights=np.log([1, 3, 2]))
+    repeated = bd.decision_curve(draws[[0, 1, 1, 1, 2, 2]], thresholds=CUTS, prevalence=0.1)
+    xr.testing.assert_allclose(weighted.net_benefit, repeated.net_benefit)
+
+
+def test_two_cases_that_sum_to_one_and_a_binary_test():
+    assert bd.decision_curve([0.3, 0.7], [0, 1], thresholds=0.5).net_benefit[0] == 0.5
+    assert bd.decision_curve([True, True, False, False], [0, 1, 1, 0], thresholds=0.2).net_benefit[0] == 0.75 / 4
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"thresholds": [0.5, 1]}, "below 1"),
+        ({"thresholds": [np.nan]}, "holds nan"),
+        ({"thresholds": [0.1, 0.1]}, "duplicate"),
+        ({"prevalence": 0}, "strictly between"),
+        ({"prevalence": 0.1, "truth": 0 * Y}, "all of one kind"),
+        ({"harm": -1}, "at least 0"),
+        ({"truth": Y + 1}, "truth holds 2"),
+        ({"truth": Y[1:]}, "59 values"),
+        ({"probabilities": 100 * P}, "between 0 and 1"),
+        ({"probabilities": np.c_[P / 2, P / 2, 1 - P]}, "two classes"),
+        ({"probabilities": xr.DataArray([np.c_[P / 2, P / 2, 1 - P]], dims=("draw", "obs", "k"))}, "two classes"),
+    ],
+)
+def test_bad_input(options, message):
+    with pytest.raises(bd.InputError, match=message):
+        bd.decision_curve(**{"probabilities": P, "truth": Y, "thresholds": CUTS} | options)
