@@ -77,9 +77,7 @@ class _Peaks:
     real: Mask
 
 
-def continuous_grid(
-    log_density: LogDensity, bounds: Bounds, typical: tuple[float, float, float], ticks: Array
-) -> Grid:
+def continuous_grid(log_density: LogDensity, bounds: Bounds, typical: tuple[float, float, float], ticks: Array) -> Grid:
     """Nodes for a continuous density. `typical` is a low, a middle and a high value to start looking from."""
 
     def log_line(t: Array) -> Array:
@@ -195,9 +193,7 @@ def _either(condition: Mask, these: _Peaks, those: _Peaks) -> _Peaks:
         a, b = (np.pad(x, [(0, 0), (0, 0), (0, most - x.shape[-1])], constant_values=fill) for x in (a, b))
         return np.where(condition, a, b)
 
-    return _Peaks(
-        choose(these.at, those.at, 0), choose(these.width, those.width, 1), choose(these.real, those.real, 0)
-    )
+    return _Peaks(choose(these.at, those.at, 0), choose(these.width, those.width, 1), choose(these.real, those.real, 0))
 
 
 def _scan_round(log_line: LogDensity, peaks: _Peaks, scale: Array) -> Rule:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from bayes_decisions.errors import InputError
 from bayes_decisions.inference import counts
 from bayes_decisions.inference.densities import Array
 
@@ -62,6 +63,13 @@ class CoupledGenerator(np.random.Generator):
         u, df = self._uniforms(size, df)
         return special.stdtrit(df, u)
 
+    def dirichlet(self, alpha: Any, size: Any = None) -> Any:
+        # Gamma(a) is Gamma(a + 1) · U^(1/a), which in logarithms cannot underflow.
+        alpha = np.asarray(alpha, dtype=float)
+        shape = alpha.shape if size is None else (*np.atleast_1d(size), *alpha.shape)
+        logs = np.log(self.standard_gamma(alpha + 1, shape)) + np.log(self._uniforms(shape)[0]) / alpha
+        return special.softmax(logs, axis=-1)
+
     def multinomial(self, n: Any, pvals: Any, size: Any = None) -> Any:
         pvals = np.asarray(pvals, dtype=float)
         shape = np.broadcast_shapes(np.shape(n), pvals.shape[:-1]) if size is None else size
@@ -77,3 +85,13 @@ def stream(entropy: int, *key: int, coupled: bool = False) -> np.random.Generato
     """The generator for one `key`, such as a variable and a row, under a call's `entropy`."""
     bits = np.random.PCG64(np.random.SeedSequence(entropy, spawn_key=key))
     return CoupledGenerator(bits) if coupled else np.random.Generator(bits)
+
+
+def read_entropy(random_seed: Any) -> int:
+    """One number from which all the streams of a call are derived."""
+    try:
+        return int(np.random.default_rng(random_seed).integers(2**63))
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"random_seed must be a non-negative integer or a numpy.random.Generator; got {random_seed!r}."
+        ) from error

@@ -81,9 +81,7 @@ def test_rough_densities_are_right_on_average_and_the_error_covers_each_draw(nam
 
 
 def test_a_cell_does_not_depend_on_its_neighbours():
-    densities = [SMOOTH[name][0] for name in ("plain", "two close peaks", "narrow")] + [
-        ROUGH["narrow box"][0]
-    ]
+    densities = [SMOOTH[name][0] for name in ("plain", "two close peaks", "narrow")] + [ROUGH["narrow box"][0]]
     together = place(*densities)
     for row, log_density in enumerate(densities):
         alone = place(log_density)

@@ -9,10 +9,7 @@ from bayes_decisions.inference.streams import stream
 
 CASES = [
     *[("poisson", (rate,), stats.poisson(rate)) for rate in (0.005, 3, 1e7)],
-    *[
-        ("binomial", np, stats.binom(*np))
-        for np in [(1, 0.2), (10, 0.3), (5, 1), (1000, 0.999), (10**6, 0.4)]
-    ],
+    *[("binomial", np, stats.binom(*np)) for np in [(1, 0.2), (10, 0.3), (5, 1), (1000, 0.999), (10**6, 0.4)]],
     *[("negative_binomial", np, stats.nbinom(*np)) for np in [(3, 0.1), (0.01, 0.002), (0.5, 1e-5)]],
     ("geometric", (0.1,), stats.geom(0.1)),
     ("gamma", (0.5, 3), stats.gamma(0.5, scale=3)),

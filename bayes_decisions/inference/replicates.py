@@ -1,0 +1,150 @@
+"""The replicates of a target that no known value depends on: weighted nodes, or random samples."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pytensor.tensor as pt
+
+from bayes_decisions.errors import InputError, ModelError
+from bayes_decisions.inference.blocks import Block
+from bayes_decisions.inference.densities import Array, Rule, offsets
+from bayes_decisions.inference.engine.program import Program, window
+from bayes_decisions.inference.families import FAMILIES, Family
+from bayes_decisions.inference.forward import Inputs, Step, draw_steps
+from bayes_decisions.inference.graph import ModelGraph
+from bayes_decisions.inference.interventions import Setting
+from bayes_decisions.inference.rows import Rows, place_of
+from bayes_decisions.inference.streams import stream
+
+
+def parameter_formulas(graph: ModelGraph, family: str) -> list[Any]:
+    """The parameters of the target's distribution, with its shape and one more axis: of length 1, or classes."""
+    node, shape = graph.random(graph.target).owner, graph.training(graph.target).shape
+    params = node.op.dist_params(node)
+    if family == "CategoricalRV":
+        return [pt.broadcast_to(params[0], (*shape, graph.example(params[0]).shape[-1]))]
+    return [pt.broadcast_to(param, shape)[..., None] for param in params]
+
+
+def pilot(rows: Rows, most_draws: int, most_rows: int) -> tuple[Inputs, Block]:
+    """Evenly spread draws and rows, on which to choose settings that must hold for every block."""
+    draws, some = (
+        np.linspace(0, size - 1, min(size, most)).astype(int)
+        for size, most in ((rows.posterior.size, most_draws), (rows.size, most_rows))
+    )
+    return rows.inputs(draws, some), Block(draws, slice(0, len(some)), rows.labels[some])
+
+
+def draw_offsets(block: Block, ndim: int) -> Array:
+    """The grid's offset in each of the block's draws, on the first of `ndim` axes."""
+    return offsets(0, block.draws[-1] + 1)[block.draws].reshape(-1, *[1] * (ndim - 1))
+
+
+@dataclass(frozen=True)
+class Quadrature:
+    """Nodes from the parameters of a known distribution. Results are (draw, row, *own, action, replicate)."""
+
+    target: str
+    family_name: str
+    program: Program
+    settings: list[Setting]
+    count: int = 0
+
+    @property
+    def family(self) -> Family:
+        return FAMILIES[self.family_name]
+
+    def __call__(self, inputs: Inputs, block: Block) -> Inputs:
+        rules = [self._nodes(inputs | setting, block) for setting in self.settings]
+        outcome, weight = (_by_action(parts) for parts in zip(*rules, strict=True))
+        return {"outcome": outcome, "weight": weight}
+
+    def support_size(self, inputs: Inputs) -> int:
+        """How many values a discrete outcome needs, to be listed whole for all of `inputs`."""
+        sizes = [2]
+        for setting in self.settings:
+            params, valid = self._parameters(inputs | setting)
+            if self.family.span is None:
+                return 2 if self.family_name == "BernoulliRV" else params[0].shape[-1]
+            with np.errstate(all="ignore"):
+                low, high = self.family.span(*params)
+            sizes.append(int(np.max(high - low + 1, where=valid & (high < _LARGEST_COUNT), initial=0)))
+        return max(sizes)
+
+    def _parameters(self, inputs: Inputs) -> tuple[list[Array], np.ndarray]:
+        try:
+            params = [np.asarray(value[0], dtype=float) for value in self.program.run(inputs).values()]
+        except IndexError as error:
+            raise InputError(
+                f"data or actions has a value from which the model computes an index that does not exist: {error}."
+            ) from error
+        valid = self.family.valid(*params)
+        for param in params:
+            valid = valid & np.isfinite(param)
+        return params, valid
+
+    def _nodes(self, inputs: Inputs, block: Block) -> Rule:
+        params, valid = self._parameters(inputs)
+        if not valid.all():
+            raise ModelError(
+                f"the distribution of {self.target!r} has a parameter outside its domain in "
+                f"{_rows_where(~valid, block.labels)}, such as a negative scale or rate. Check the data and the "
+                "actions there, or give the model a link that keeps the parameter valid."
+            )
+        with np.errstate(invalid="ignore"):
+            values, weight = self.family.nodes(draw_offsets(block, valid.ndim - 1), self.count, params)
+        values = np.broadcast_to(values, np.broadcast_shapes(values.shape, (*valid.shape[:-1], 1)))
+        ends = np.abs(values[..., [0, -1]])
+        if not (fit := ends < (_LARGEST_COUNT if self.family.discrete else np.inf)).all():
+            raise ModelError(
+                f"the outcomes of {self.target!r} overflow in {_rows_where(~fit, block.labels)}. Check that the "
+                "data there are on the scale of the training data."
+            )
+        return values, weight
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """Random replicates of the last step. Results are (draw, row, *own, action, replicate).
+
+    Each variable of each row has a stream of its own, which starts afresh for each action.
+    """
+
+    steps: list[Step]
+    settings: list[Setting]
+    count: int
+    entropy: int
+
+    def __call__(self, inputs: Inputs, block: Block) -> Inputs:
+        rows = [self._row(inputs, block, row) for row in range(len(block.labels))]
+        return {"outcome": np.concatenate(rows, axis=1) if len(rows) > 1 else rows[0]}
+
+    def _row(self, inputs: Inputs, block: Block, row: int) -> np.ndarray:
+        numbers = {step.name: number for number, step in enumerate(self.steps)}
+
+        def generator(step: Step) -> np.random.Generator:
+            key = (numbers[step.name], block.rows.start + row) if step.per_row else (numbers[step.name],)
+            return stream(self.entropy, *key, coupled=step.changes and len(self.settings) > 1)
+
+        def run(inputs: Inputs, changes: bool) -> Inputs:
+            steps = [step for step in self.steps if step.changes == changes]
+            return draw_steps(steps, inputs, generator, (self.count, len(block.draws), 1), block.labels[row:])
+
+        common = run({name: window(value, slice(None), slice(row, row + 1)) for name, value in inputs.items()}, False)
+        drawn = [run(common | setting, True)[self.steps[-1].name] for setting in self.settings]
+        return _by_action([np.moveaxis(value, 0, -1) for value in drawn])
+
+
+_LARGEST_COUNT = 2.0**53
+
+
+def _by_action(parts: Any) -> np.ndarray:
+    return np.stack(np.broadcast_arrays(*parts), axis=-2) if len(parts) > 1 else parts[0][..., None, :]
+
+
+def _rows_where(wrong: np.ndarray, labels: pd.Index) -> str:
+    """The first row where a (draw, row, ...) array is true: the same one whatever the blocks."""
+    rows = np.broadcast_to(np.moveaxis(wrong, 1, 0).reshape(wrong.shape[1], -1).any(axis=1), len(labels))
+    return place_of(labels, np.arange(len(labels)) == rows.argmax())

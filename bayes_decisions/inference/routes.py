@@ -1,0 +1,230 @@
+"""Chooses how a target's replicates are made, from the model and what is known of the rows."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from bayes_decisions.draws.names import NodeKind
+from bayes_decisions.errors import InputError, ModelError, listing
+from bayes_decisions.inference import guards
+from bayes_decisions.inference.blocks import Kernel
+from bayes_decisions.inference.conditioning import conditional, support_program
+from bayes_decisions.inference.engine.program import Program
+from bayes_decisions.inference.families import FAMILIES, family_name
+from bayes_decisions.inference.forward import Plan, check_not_own_parent, descendants
+from bayes_decisions.inference.graph import ModelGraph
+from bayes_decisions.inference.interventions import (
+    Actions,
+    Options,
+    bind_actions,
+    check_effect,
+    check_new_groups,
+    find_copies,
+    set_inputs,
+)
+from bayes_decisions.inference.joint import Joint, joint_density
+from bayes_decisions.inference.posterior import Posterior
+from bayes_decisions.inference.replicates import Quadrature, Sampler, parameter_formulas, pilot
+from bayes_decisions.inference.rows import Rows, bind_rows, data_names
+
+_USUAL, _FEWEST_NODES = 64, 8
+#: By default a support of counts is listed whole if it has at most this many values, in this many cells.
+_MOST_LISTED, _LISTED_CELLS = 1024, 2**23
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `predict_outcomes` that bear on the route."""
+
+    data: Any
+    coords: Mapping[str, Any] | None
+    options: Options
+    random: bool
+    replicates: int | None
+    random_seed: Any
+    entropy: int
+
+
+@dataclass(frozen=True)
+class Route:
+    """A kernel with its rows, and what its results are."""
+
+    kernel: Kernel
+    rows: Rows
+    kind: NodeKind
+    count: int
+    whole_numbers: bool
+    action_labels: list[Any] | None = None
+    #: The weights as (draw, replicate), if they are the same for all rows and actions.
+    weight: np.ndarray | None = None
+    #: The bytes that the kernel needs for each draw and row, if more than for its results.
+    cost: int = 0
+    attrs: Mapping[str, str] | None = None
+
+
+def read_graph(model: Any, posterior: Posterior, target: str, request: Request) -> ModelGraph:
+    """The model, with an input for all that is given, set by an action, or redrawn after one."""
+    given = [*data_names(model, request.data), *request.options]
+    cut = [variable.name for variable in getattr(getattr(model, "root", None), "deterministics", ())]
+    cut = [name for name in cut if name in request.options]
+    while True:
+        graph = ModelGraph(model, posterior, target, given, cut)
+        redrawn = descendants(graph, set_inputs(graph, request.options))
+        if not (computed := [name for name in redrawn if graph.is_computed(name)]):
+            return graph
+        given += computed
+
+
+def choose_route(graph: ModelGraph, request: Request) -> Route:
+    """Bayes' theorem where a known variable depends on the target; otherwise the model run forwards."""
+    given = {graph.slot(name) for name in data_names(graph.model, request.data)}
+    effects = descendants(graph, guards.label_inputs(graph)).intersection(graph.observed) - {graph.target}
+    if effects and not request.options:
+        if (joint := joint_density(graph, request.data)).informative:
+            return _conditioned(joint, request)
+    elif late := sorted(effects & given):
+        raise ModelError(
+            f"data gives {listing(late)}, which depends on {graph.target!r} and so comes after the action. Leave "
+            f"it out of data, or leave out actions= to infer {graph.target!r} from it."
+        )
+    known = set(graph.observed) if request.data is None else given.intersection(graph.observed)
+    return _forward(graph, request, known - {graph.target})
+
+
+def _conditioned(joint: Joint, request: Request) -> Route:
+    support = support_program(joint.graph)
+    programs = [] if support is None else [support]
+    rows = joint.bind(request.data, request.coords, random_seed=request.random_seed, programs=programs)
+    kernel = conditional(joint, support, rows)
+    if request.random:
+        kernel = kernel.refined(rows, max(4 * _USUAL, _usual_nodes(rows)), _MOST_LISTED)
+        count = _sample_count(request, rows)
+        kernel = replace(kernel, samples=(count, request.entropy))
+    elif request.replicates is None or kernel.values is not None:
+        kernel = kernel.refined(rows, _usual_nodes(rows), _most_listed(rows, 1))
+        count = kernel.count
+    else:
+        count = _checked_nodes(request.replicates)
+        kernel = replace(kernel, count=count)
+    kind: NodeKind = "random" if request.random else "discrete" if support is None else "continuous"
+    cost = 32 * (kernel.count + (0 if kernel.values is not None else 128))
+    return Route(kernel, rows, kind, count, support is None, cost=cost, attrs={"given": ", ".join(joint.features)})
+
+
+def _forward(graph: ModelGraph, request: Request, known: set[str]) -> Route:
+    plan = Plan(graph, known, set_inputs(graph, request.options), training=request.data is None)
+    family = None if request.random else family_name(graph.random(graph.target).owner.op)
+    if family is not None:
+        formulas = parameter_formulas(graph, family)
+        parameters = graph.per_row({str(place): value for place, value in enumerate(formulas)}, latent=True)
+        check_not_own_parent(graph.target, parameters)
+        plan.provide(parameters)
+    if family is None or plan.steps:
+        plan.draw(graph.target, 0)
+    programs = plan.programs or [parameters]
+    _check_forward(plan, programs, request)
+
+    supplied = [*plan.drawn, *plan.kept, *plan.actions]
+    supplied = [name for name in supplied if name != graph.target]
+    if family is not None and plan.steps:
+        programs = [*programs, parameters]
+    seed = request.random_seed
+    rows = bind_rows(graph, programs, request.data, request.coords, supplied=supplied, n=1, random_seed=seed)
+    check_new_groups(graph, programs, plan.changed, rows)
+    actions = bind_actions(graph, programs, request.options, request.coords, rows)
+    plan.keep_known_rows(rows)
+    plan.check_evidence(known - plan.changed)
+
+    before = [name for name in plan.drawn if name != graph.target]
+    if family is not None and not before:
+        return _quadrature(
+            graph, request, Quadrature(graph.target, family, parameters, actions.settings), rows, actions
+        )
+    count = _sample_count(request, rows)
+    kernel = Sampler(plan.steps, actions.settings, count, request.entropy)
+    reason = f"{listing(before)} must be drawn first" if before else "its distribution has no quadrature rule"
+    attrs = None if request.random else {"fallback": f"random replicates of {graph.target!r}: {reason}"}
+    whole = np.dtype(graph.model.named_vars[graph.target].dtype).kind != "f"
+    return Route(kernel, rows, "random", count, whole, actions.labels, attrs=attrs)
+
+
+def _check_forward(plan: Plan, programs: Sequence[Program], request: Request) -> None:
+    graph = plan.graph
+    guards.check_potentials(graph, programs)
+    if plan.actions:
+        check_effect(graph, programs, list(plan.actions), plan.changed)
+        return
+    # A variable that seems to have nothing to do with the target may read its values from a copy.
+    read = {name for program in programs for name in program.inputs}
+    others = [name for name in graph.observed if name in plan.known and name not in read]
+    guards.check_bystanders(graph, others)
+    for name in others:
+        try:
+            program = graph.per_row({name: (graph.log_density(name), graph.row_axis(name) or 0)}, latent=True)
+        except ModelError:
+            continue
+        hidden = find_copies(graph, [program], graph.target)
+        if hidden or (request.data is not None and program.constants):
+            raise ModelError(
+                f"the distribution of {name!r} reads a plain array or a pm.Data that seems to be computed from "
+                f"the values of {graph.target!r}, so it cannot be used to infer them. Use the observed variable "
+                f"{graph.target!r} in its formula, and wrap any covariate in pm.Data."
+            )
+
+
+def _quadrature(graph: ModelGraph, request: Request, kernel: Quadrature, rows: Rows, actions: Actions) -> Route:
+    family, own = kernel.family, graph.training(graph.target).size // graph.n_rows
+    count = request.replicates or _usual_nodes(rows)
+    if family.discrete:
+        support = kernel.support_size(pilot(rows, 128, max(1, 2048 // own))[0])
+        if family.span is None:
+            count = support
+        elif request.replicates is None:
+            # The sample may have missed the widest draws and rows, which are then thinned.
+            roomy = support if kernel.family_name == "BinomialRV" and support <= 2 * _FEWEST_NODES else support + 2
+            most = max(count, _most_listed(rows, own * len(actions.settings)))
+            count = min(max(roomy, 2 * _FEWEST_NODES), most)
+    if family.span is not None or not family.discrete:
+        count = _checked_nodes(count)
+    kernel = replace(kernel, count=count)
+    weight = None
+    if not family.discrete and not _weights_vary(graph, kernel, own):
+        inputs, block = pilot(rows, rows.posterior.size, 1)
+        weight = replace(kernel, settings=actions.settings[:1])(inputs, block)["weight"].reshape(-1, count)
+    kind: NodeKind = "discrete" if family.discrete else "continuous"
+    return Route(kernel, rows, kind, count, family.discrete, actions.labels, weight)
+
+
+def _weights_vary(graph: ModelGraph, kernel: Quadrature, own: int) -> bool:
+    """Whether the weights can differ between rows, elements of a row, or actions."""
+    shapes = FAMILIES[kernel.family_name].shapes
+    formulas = parameter_formulas(graph, kernel.family_name)
+    if not shapes:
+        return False
+    program = graph.per_row({str(place): formulas[place] for place in shapes}, latent=True)
+    return own > 1 or bool(program.row_axes) or not set(program.inputs).isdisjoint(kernel.settings[0])
+
+
+def _usual_nodes(rows: Rows) -> int:
+    """Fewer draws bring fewer offsets of the grid, so they need more nodes to place a quantile as finely."""
+    return max(_USUAL, 2 * math.ceil(1024 / math.sqrt(rows.posterior.size)))
+
+
+def _most_listed(rows: Rows, per_row: int) -> int:
+    return min(_MOST_LISTED, _LISTED_CELLS // (rows.posterior.size * rows.size * per_row))
+
+
+def _sample_count(request: Request, rows: Rows) -> int:
+    return request.replicates or min(max(_USUAL, 2**16 // rows.posterior.size), 2**14)
+
+
+def _checked_nodes(count: int) -> int:
+    if count < _FEWEST_NODES:
+        raise InputError(
+            f"replicates is {count}, but quadrature needs at least {_FEWEST_NODES} nodes. For a few samples, "
+            "pass method='random'."
+        )
+    return count
