@@ -3,7 +3,7 @@
 import operator
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayes_decisions.decision.threads import count_threads, map_in_order, one_blas_thread
 from bayes_decisions.draws.labels import index_coords
 from bayes_decisions.draws.memory import check_fits
 from bayes_decisions.draws.names import DIVERGENCES
@@ -72,7 +73,7 @@ def evaluate_blocks(
             f"The result for {posterior.size:,} draws and {rows.size:,} rows",
             f"Pass chunks={automatic} to get lazy draws, which are computed that many rows at a time.",
         )
-        arrays = job.run(_Part(numbers, 0, rows.labels, rows.per_row), progressbar)
+        arrays = job.run(_Part(numbers, 0, rows.labels, rows.per_row), count_threads(), progressbar)
     else:
         arrays = _lazy(job, rows, numbers, _read_chunks(chunks, rows, automatic))
     attrs = {DIVERGENCES: posterior.divergences}
@@ -100,20 +101,25 @@ class _Job:
     pair_bytes: int
     whole_draws: bool
 
-    def run(self, part: _Part, progressbar: bool = False) -> dict[str, np.ndarray]:
+    def run(self, part: _Part, threads: int = 1, progressbar: bool = False) -> dict[str, np.ndarray]:
         draws, size = part.draws.ravel(), len(part.labels)
         pairs = max(1, _BLOCK_BYTES // self.pair_bytes)
         row_step = max(1, pairs // len(draws), 0 if self.whole_draws else min(size, 4096, pairs))
         draw_step = len(draws) if self.whole_draws else max(1, pairs // row_step)
         blocks = [(some, run) for run in spans(size, row_step) for some in spans(len(draws), draw_step)]
         arrays = {n: np.empty((len(draws), size, *out.shape), out.dtype) for n, out in self.outputs.items()}
-        for some, run in _with_progress(blocks) if progressbar else blocks:
+
+        def fill(place: tuple[slice, slice]) -> None:
+            some, run = place
             chosen = _as_slice(draws[some])
             inputs = {name: window(value, chosen, run) for name, value in (self.shared | part.per_row).items()}
             block = Block(draws[some], slice(part.start + run.start, part.start + run.stop), part.labels[run])
             results = self.kernel(inputs, block)
             for name, array in arrays.items():
                 array[some, run] = results[name]
+
+        with one_blas_thread:
+            _finish(map_in_order(fill, blocks, min(threads, len(blocks))), len(blocks), progressbar)
         return {name: array.reshape(part.draws.shape + array.shape[1:]) for name, array in arrays.items()}
 
 
@@ -122,20 +128,20 @@ def _as_slice(numbers: np.ndarray) -> Any:
     return slice(numbers[0], numbers[-1] + 1) if numbers[-1] - numbers[0] == len(numbers) - 1 else numbers
 
 
-def _with_progress(blocks: Sequence[Any]) -> Iterator[Any]:
+def _finish(steps: Iterator[None], total: int, progressbar: bool) -> None:
+    """Run all the steps; once that has taken long, with a progress bar."""
     start, done = time.monotonic(), 0
-    while done < len(blocks) and time.monotonic() - start < _PATIENCE:
-        yield blocks[done]
+    while not progressbar or time.monotonic() - start < _PATIENCE:
+        if next(steps, "finished"):
+            return
         done += 1
-    if done < len(blocks):
-        from rich.console import Console
-        from rich.progress import Progress
+    from rich.console import Console
+    from rich.progress import Progress
 
-        with Progress(console=Console(stderr=True)) as bar:
-            task = bar.add_task("Predicting", total=len(blocks), completed=done)
-            for block in blocks[done:]:
-                yield block
-                bar.advance(task)
+    with Progress(console=Console(stderr=True)) as bar:
+        task = bar.add_task("Predicting", total=total, completed=done)
+        for _ in steps:
+            bar.advance(task)
 
 
 def _round_down(count: int) -> int:

@@ -13,30 +13,19 @@ from pytensor.graph.basic import Constant
 from pytensor.tensor.random.op import RandomVariable
 
 from bayes_decisions.draws.names import OBS
-from bayes_decisions.errors import InputError, ModelError, listing, suggestion
+from bayes_decisions.errors import InputError, ModelError, listing
 from bayes_decisions.inference import symbolic
+from bayes_decisions.inference.engine.fallback import UnsupportedError
 from bayes_decisions.inference.engine.kernels import widen
-from bayes_decisions.inference.engine.lowering import Lowering, UnsupportedError
+from bayes_decisions.inference.engine.lowering import Lowering
 from bayes_decisions.inference.engine.one_row import MixedRowsError, cut_to_one_row
 from bayes_decisions.inference.engine.program import Program
 from bayes_decisions.inference.engine.terms import Term, Tracer
 from bayes_decisions.inference.posterior import Axis, Posterior
+from bayes_decisions.inference.variables import check_not_minibatched, check_target, full_name
 
 #: Training rows on which each one-row formula is compared with the whole model's.
 _VERIFIED_ROWS = 16
-
-
-def full_name(model: Any, name: Any) -> Any:
-    """The model's name for a variable, which in a nested model has a prefix that users may leave out."""
-    if not isinstance(model, pm.Model):
-        raise InputError(f"model must be a pm.Model, not {type(model).__name__}.")
-    known = model.root.named_vars
-    name = name if isinstance(name, str) else getattr(name, "name", name)
-    if not isinstance(name, str):
-        return name
-    matches = [full for full in (model.name_for(name), name) if full in known]
-    matches = matches[:1] or [full for full in known if full.endswith(f"::{name}")]
-    return matches[0] if len(matches) == 1 else name
 
 
 class ModelGraph:
@@ -55,7 +44,7 @@ class ModelGraph:
         self.observed: list[str] = [rv.name for rv in self.model.observed_RVs]
         self.free: list[str] = [rv.name for rv in self.model.free_RVs]
         self.data: list[str] = [variable.name for variable in self.model.data_vars]
-        self._check_target()
+        check_target(self.model, self.target)
         self.tracer = Tracer()
         self._lowering = Lowering(self.tracer, self._leaf)
         self._cut = list(cut)
@@ -184,6 +173,7 @@ class ModelGraph:
     def log_density(self, name: str) -> Any:
         """The log-density of each element of a variable, given its parents."""
         if name not in self._densities:
+            check_not_minibatched(self.model, name)
             value = pt.tensor_copy(self.value(name))
             try:
                 with symbolic.without_compiling():
@@ -253,26 +243,6 @@ class ModelGraph:
             inputs[name] = (value[None] if axis is None else np.moveaxis(value, axis, 0)[rows])[None, None]
         return inputs
 
-    def _check_target(self) -> None:
-        name = self.target
-        if f"{name}_unobserved" in self.free:
-            raise ModelError(
-                f"the training values of {name!r} have gaps, which PyMC fills with a free variable for each. "
-                "Fit the model on the rows where it is known."
-            )
-        if name not in self.observed:
-            raise InputError(
-                f"target must name an observed variable of the model, but is {name!r}; the observed "
-                f"variables are {listing(self.observed)}.{suggestion(name, self.observed)}"
-            )
-        if "Minibatch" in type(self.model.named_vars[name].owner.op).__name__:
-            raise ModelError(
-                f"{name!r} is observed in minibatches. Build the same model with pm.Data in place of pm.Minibatch "
-                "and without total_size, and pass it with the same draws."
-            )
-        if self.model.named_vars[name].ndim == 0:
-            raise ModelError(f"the target {name!r} is a single value. Observe it as a vector, one value a row.")
-
     def _read_observations(self) -> None:
         for name in sorted(self.observed, key=lambda name: name != self.target):
             observed = self.model.rvs_to_values[self.model.named_vars[name]]
@@ -292,6 +262,7 @@ class ModelGraph:
             formula = self.term(symbolic.strip_casts(self.formulas[name]))
             self.formula_terms[name] = formula
             self.tracer.aliases[formula] = self.tracer.cast(self._input(name), self.tracer.kind(formula))
+            self._lowering = Lowering(self.tracer, self._leaf)
 
     def _follow_set_data(self) -> None:
         """After ``pm.set_data`` with new rows, the target often still has its old ones: give it the new count."""

@@ -98,7 +98,7 @@ class Groups:
 
     def extensions(self) -> dict[str, np.ndarray]:
         """Inputs that take the place of the tables in which new groups are looked up."""
-        return self._extend(self._lookups)
+        return self._extend(self._programs) if self._levels else {}
 
     def _read_levels(self, dim: str, asked: pd.Index) -> _Levels:
         if not asked.is_unique:
@@ -157,18 +157,22 @@ class Groups:
             raise InputError(f"data[{name!r}] is NaN at position {np.argwhere(np.isnan(values))[0].tolist()}.")
         return values
 
-    def _extend(self, lookups: list[Lookup]) -> dict[str, np.ndarray]:
-        tables: dict[str, np.ndarray] = {}
-        places: dict[Term, int] = {}
+    def _extend(self, programs: Sequence[Program]) -> dict[str, np.ndarray]:
+        growing = [dim for dim, levels in self._levels.items() if not levels.new.empty]
+        lookups = [one for program in programs for one in find_lookups(self._graph, program) if one.dim in growing]
+        tables: dict[Term, Lookup] = {}
         for lookup in lookups:
-            dim = lookup.dim or ""
-            if dim not in self._levels or self._levels[dim].new.empty:
-                continue
-            if places.setdefault(lookup.table, lookup.axis) != lookup.axis:
-                raise self._refusal(dim, "a table has new groups along two of its dims")
-            if key_of(lookup.table) not in tables:
-                tables[key_of(lookup.table)] = self._extended(lookup, dim)
-        return tables
+            if tables.setdefault(lookup.table, lookup).axis != lookup.axis:
+                raise self._refusal(str(lookup.dim), "a table has new groups along two of its dims")
+        for term in _used_otherwise(programs, lookups):
+            # The rest of the formula would either miss the new groups, or change with them for known rows.
+            per_group = term.op == "input" and not any(term.spec in program.row_axes for program in programs)
+            named = per_group and term.spec in self._graph.model.named_vars
+            dims = [tables[term].dim] if term in tables else self._graph.dims(term.spec) if named else ()
+            if dim := next((dim for dim in dims if dim in growing), None):
+                names = listing(sorted(input_names([term])))
+                raise self._refusal(dim, f"{names} is also used for all groups at once, not by a row's code")
+        return {key_of(table): self._extended(lookup, str(lookup.dim)) for table, lookup in tables.items()}
 
     def _extended(self, lookup: Lookup, dim: str) -> np.ndarray:
         table, names = lookup.table, input_names([lookup.table])
@@ -190,8 +194,7 @@ class Groups:
         if cut.constants:
             raise self._refusal(dim, "a plain array holds a value for each group; make it a pm.Data with dims")
         program = Program(cut, {"new": axis})
-        lookups = find_lookups(self._graph, program)
-        self._lookups += lookups
+        self._lookups += find_lookups(self._graph, program)
         inputs = {
             name: self._new_values(name, cut.row_axes[name], dim) if name in cut.row_axes else self.shared(name)
             for name in program.inputs
@@ -199,7 +202,7 @@ class Groups:
         batch = (1, self._graph.posterior.size, len(self._levels[dim].new))
         if self._rng is None:
             self._rng = np.random.default_rng(np.random.default_rng(self._seed).integers(2**63, size=2))
-        values = program.run(inputs | self._extend(lookups), self._rng, batch)["new"]
+        values = program.run(inputs | self._extend([program]), self._rng, batch)["new"]
         return np.broadcast_to(values, batch + values.shape[3:])
 
     def _new_values(self, name: str, axis: int, dim: str) -> np.ndarray:
@@ -221,7 +224,7 @@ class Groups:
         graph = self._graph
         variable = graph.model.named_vars[name]
         transform = graph.model.rvs_to_transforms.get(variable)
-        if transform is not None and not _is_default(transform, variable):
+        if transform is not None and not is_default_transform(transform, variable):
             raise self._refusal(dim, f"the transform of {name!r} restricts its prior")
         for potential in graph.model.potentials:
             if name in graph.inputs_of([graph.value(potential.name)]):
@@ -261,11 +264,21 @@ class Groups:
         )
 
 
+def _used_otherwise(programs: Sequence[Program], lookups: list[Lookup]) -> list[Term]:
+    """The terms that `programs` need other than as the tables of `lookups`."""
+    needed = {term for program in programs for term in program.terms.values()}
+    terms, looking = ancestry(needed), {lookup.term for lookup in lookups}
+    for term in reversed(terms):
+        if term in needed:
+            needed.update(term.args[1:] if term in looking else term.args)
+    return [term for term in terms if term in needed]
+
+
 def _has_text(values: np.ndarray) -> bool:
     return any(isinstance(value, str) for value in values.flat)
 
 
-def _is_default(transform: Any, variable: Any) -> bool:
+def is_default_transform(transform: Any, variable: Any) -> bool:
     """Whether `transform` only maps the support, which every draw from the prior is in."""
     if type(transform).__name__ in ("LogTransform", "LogOddsTransform") and hasattr(variable.type, "dims"):
         return True

@@ -11,7 +11,7 @@ from bayes_decisions.inference.engine.one_row import Cut
 from bayes_decisions.inference.engine.program import Program
 from bayes_decisions.inference.engine.terms import Term, ancestry, input_names
 from bayes_decisions.inference.graph import ModelGraph
-from bayes_decisions.inference.rows import imputed_error
+from bayes_decisions.inference.variables import check_not_imputed
 
 #: Rows, beyond one for each class, that must agree before a likeness to the target is not put down to chance.
 _BEYOND_CHANCE = 8
@@ -41,8 +41,7 @@ def check_latents(graph: ModelGraph) -> None:
     for name in graph.free:
         if graph.reads(name).isdisjoint(label_inputs(graph)):
             continue
-        if name.endswith("_unobserved"):
-            raise imputed_error(name.removesuffix("_unobserved"))
+        check_not_imputed(graph.model, name)
         if graph.row_axis(name) is not None:
             raise ModelError(
                 f"the free variable {name!r} depends on {graph.target!r} and has a value for each training row, "
@@ -51,15 +50,17 @@ def check_latents(graph: ModelGraph) -> None:
             )
 
 
-def check_features(graph: ModelGraph, program: Program, features: Iterable[str]) -> None:
+def check_features(graph: ModelGraph, program: Program, features: Iterable[str], given: set[str]) -> None:
     """Refuse features that read a plain array with rows, or a copy of the target.
 
     A plain array cannot be told from one computed from the labels, unless the target's own density reads it.
+    Data that was like the labels in training is taken at its word if it is `given` and the target is read too.
     """
     covariates = input_names([program.terms[graph.target]])
     arrays = [program.constants[name] for name in covariates if name in program.constants]
     for feature in features:
-        for name in input_names([program.terms[feature]]) - covariates:
+        reads = input_names([program.terms[feature]])
+        for name in reads - covariates - (given if graph.target in reads else set()):
             if name in program.constants:
                 if not any(np.array_equal(program.constants[name], array) for array in arrays):
                     raise _plain_array(graph, feature)
@@ -72,9 +73,11 @@ def check_features(graph: ModelGraph, program: Program, features: Iterable[str])
 def check_bystanders(graph: ModelGraph, names: Sequence[str]) -> None:
     """Refuse variables that seem unrelated only because the labels reach them from outside the graph."""
     counts = Counter(np.unique(graph.training(graph.target), return_counts=True)[1].tolist())
-    sizes = {name: len(graph.training(name)) for name in names if graph.training(name).ndim}
-    if counts.total() > 1 and counts <= Counter(sizes.values()):
-        raise _unlinked(graph, [name for name, size in sizes.items() if size in counts])
+    lengths = [(name, len(graph.training(name))) for name in names if graph.training(name).ndim]
+    for name in (potential.name for potential in graph.model.potentials):
+        lengths += [(name, shape[0]) for shape in _array_shapes(graph, name) if shape[0] > _BEYOND_CHANCE]
+    if counts.total() > 1 and counts <= Counter(size for _, size in lengths):
+        raise _unlinked(graph, sorted({name for name, size in lengths if size in counts}))
     pending, seen = [name for name in names if graph.row_axis(name) is not None], set(names)
     while pending:
         name = pending.pop()

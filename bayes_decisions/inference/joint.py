@@ -19,7 +19,8 @@ from bayes_decisions.inference.missing import (
     read_feature,
     unique_rows,
 )
-from bayes_decisions.inference.rows import Rows, bind_rows, data_names, imputed_error
+from bayes_decisions.inference.rows import Rows, bind_rows, data_names
+from bayes_decisions.inference.variables import check_not_imputed
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,7 @@ class Joint:
             data,
             coords,
             supplied=[self.graph.target, *self.density.no_gaps, *supplied],
-            may_be_missing=may_be_missing(self.graph, self.parts),
+            may_be_missing=may_be_missing(self.graph, self.parts).difference(*(other.inputs for other in programs)),
             n=n,
             random_seed=random_seed,
         )
@@ -127,12 +128,17 @@ def joint_density(graph: ModelGraph, data: Any) -> Joint:
         names = [name for name in others if name not in parts and _is_parent(graph, name, read, program)]
         if not names:
             break
+    if program.is_random:
+        raise ModelError(
+            "the model's log-density draws random numbers, as that of pm.Simulator does, so a row has no one "
+            "density. Use distributions whose log-density is a formula."
+        )
     masks = {mask_name(name): part for name, part in parts.items() if mask_name(name) in program.inputs}
     no_gaps = {name: value for name, value in graph.training_inputs(program, slice(1)).items() if name in masks}
     density = Density(program, no_gaps, tuple(name for name, part in masks.items() if part.by_pattern))
     joint = Joint(graph, [parts[name] for name in others if name in parts], density, prior)
 
-    guards.check_features(graph, program, parts)
+    guards.check_features(graph, program, parts, given)
     guards.check_potentials(graph, [program])
     if data is None:
         guards.check_bystanders(graph, [name for name in others if name not in parts])
@@ -168,9 +174,7 @@ def _shares_rows(graph: ModelGraph, name: str) -> bool:
 
 
 def _feature(graph: ModelGraph, name: str) -> Feature:
-    stem = name.removesuffix("_observed")
-    if f"{stem}_unobserved" in graph.free:
-        raise imputed_error(stem)
+    check_not_imputed(graph.model, name)
     shape, axis = graph.training(name).shape, graph.row_axis(name)
     if axis is None and graph.n_rows not in shape:
         raise ModelError(

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from bayes_decisions.errors import ModelError
 from bayes_decisions.inference.engine import kernels
 from bayes_decisions.inference.engine.one_row import sources
@@ -14,13 +16,18 @@ from bayes_decisions.inference.graph import ModelGraph
 class Lookup:
     """Data that index one axis of a table."""
 
-    table: Term
+    #: The term that does the looking up.
+    term: Term
     axis: int
     #: The input that is the index, or None if the index is computed from inputs.
     codes: str | None
     #: The model's name for that axis, if it has one.
     dim: str | None
     varies_by_row: bool
+
+    @property
+    def table(self) -> Term:
+        return self.term.args[0]
 
     @property
     def size(self) -> int:
@@ -36,9 +43,13 @@ def find_lookups(graph: ModelGraph, program: Program) -> list[Lookup]:
             if names and graph.target not in names:
                 table = term.args[0]
                 by_row = not input_names([table]).isdisjoint(program.row_axes)
-                found.append(Lookup(table, axis, _plain_input(index), _dim_of(graph, table, axis), by_row))
+                found.append(Lookup(term, axis, _plain_input(index), _dim_of(graph, table, axis), by_row))
     # The same codes mean the same groups, also in a table whose axis has no name.
     dims = {lookup.codes: lookup.dim for lookup in found if lookup.codes and lookup.dim}
+    for name in {lookup.codes for lookup in found if lookup.codes} - set(dims):
+        twins = (dim for other, dim in dims.items() if np.array_equal(graph.training(name), graph.training(other)))
+        if dim := next(twins, None):
+            dims[name] = dim
     return [replace(lookup, dim=dims.get(lookup.codes or "", lookup.dim)) for lookup in found]
 
 

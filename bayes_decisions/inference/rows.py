@@ -11,10 +11,11 @@ import xarray as xr
 from bayes_decisions.draws.names import RESERVED_DIMS
 from bayes_decisions.errors import InputError, ModelError, listing, plain, suggestion
 from bayes_decisions.inference.engine.program import Program, window
-from bayes_decisions.inference.graph import ModelGraph, full_name
+from bayes_decisions.inference.graph import ModelGraph
 from bayes_decisions.inference.groups import Groups
 from bayes_decisions.inference.posterior import Posterior
 from bayes_decisions.inference.tables import Table, as_numbers, read_rows
+from bayes_decisions.inference.variables import check_not_imputed, full_name
 
 
 @dataclass(frozen=True)
@@ -48,21 +49,13 @@ def data_names(model: Any, data: Any) -> list[str]:
     names = [full_name(model, name) for name in data]
     known = [variable.name for variable in (*model.root.observed_RVs, *model.root.data_vars)]
     for name in names:
-        if f"{name}_unobserved" in model.root.named_vars:
-            raise imputed_error(name)
+        check_not_imputed(model.root, name)
         if name not in known:
             raise InputError(
                 f"data names {name!r}, but the model's observed variables and pm.Data are {listing(known)}."
                 f"{suggestion(name, known) or ' A plain array in the model must become a pm.Data to be set.'}"
             )
     return names
-
-
-def imputed_error(name: str) -> ModelError:
-    return ModelError(
-        f"the training values of {name!r} have gaps, which PyMC fills with a free variable for each. Fit the "
-        "model on complete rows; new rows may have gaps."
-    )
 
 
 def bind_rows(

@@ -1,6 +1,8 @@
 """Small operations on PyTensor graphs. None changes a graph that it is given."""
 
-from collections.abc import Iterable, Mapping
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import pytensor
@@ -8,10 +10,15 @@ from pytensor.compile.mode import Mode
 from pytensor.graph.basic import Apply
 from pytensor.graph.rewriting.utils import rewrite_graph
 
+#: PyTensor's settings are the whole process's, so threads must take turns to change and restore them.
+_settings = threading.RLock()
 
-def without_compiling() -> Any:
-    """A context in which PyTensor folds constants in Python, where it would start a compiler."""
-    return pytensor.config.change_flags(cxx="", mode=Mode("py", None))
+
+@contextmanager
+def without_compiling() -> Iterator[None]:
+    """A context in which PyTensor works in Python, where it would start a compiler."""
+    with _settings, pytensor.config.change_flags(cxx="", mode=Mode("py", None)):
+        yield
 
 
 def substitute(variable: Any, replacements: Mapping[Any, Any]) -> Any:

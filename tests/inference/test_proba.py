@@ -343,6 +343,28 @@ def test_observed_values_computed_from_data(data):
     assert_bayes(predict_proba(model, GAUSSIAN, "y", data), gaussian_joint(NEW), range(K))
 
 
+def test_a_computed_feature_that_another_reads():
+    with pm.Model() as model:
+        mu, raw = pm.Normal("mu", shape=(K, F)), pm.Data("raw", np.exp(Z))
+        y = pm.Categorical("y", np.ones(K) / K, observed=Y)
+        pm.Normal("z", mu[y, 0], observed=pt.log(raw))
+        pm.Normal("x", mu[y, 1] + pt.log(raw), observed=X[:, 0])
+    assert_bayes(
+        predict_proba(model, GAUSSIAN, "y", {"z": NEW_Z, "x": NEW[:, 0]}),
+        lambda d, k: stats.norm.logpdf([NEW_Z, NEW[:, 0] - NEW_Z], MU[d, k, :, None]).sum(axis=0) - np.log(K),
+        range(K),
+    )
+
+
+def test_a_given_covariate_that_matched_the_labels_in_training():
+    with pm.Model() as model:
+        p, mu, sigma = gaussian_parameters()
+        y = pm.Categorical("y", p, observed=Y)
+        pm.Normal("x", mu[y] + pm.Data("dose", Y / 2)[:, None], sigma[y], observed=X)
+    pred = predict_proba(model, GAUSSIAN, "y", {"x": NEW, "dose": NEW_Z})
+    assert_bayes(pred, gaussian_joint(NEW - NEW_Z[:, None]), range(K))
+
+
 def test_labels_and_covariates_in_one_table():
     with pm.Model() as model:
         table = pm.Data("table", np.c_[B, X])
@@ -417,6 +439,15 @@ def test_binomial_label_whose_range_comes_from_the_new_rows():
     assert pred.state.values.tolist() == [0, 1, 2, 3, 4]
     rates = special.expit(BETA[:, 0])
     assert_bayes(pred, lambda d, k: stats.binom.logpmf(k, n, rates[d]) + stats.norm.logpdf(NEW_Z, k), range(5))
+
+
+@pytest.mark.parametrize("x", [NEW_Z, np.full(2, np.nan)])
+def test_a_label_whose_values_are_all_equally_likely(x):
+    with pm.Model() as model:
+        y = pm.DiscreteUniform("y", 0, K - 1, observed=Y)
+        pm.Normal("x", pm.Normal("mu", shape=(K, F))[y, 0], observed=Z)
+    pred = predict_proba(model, GAUSSIAN, "y", {"x": x})
+    assert_bayes(pred, lambda d, k: np.nan_to_num(stats.norm.logpdf(x, MU[d, k, 0])) - np.log(K), range(K))
 
 
 def test_custom_label_of_plus_and_minus_one():

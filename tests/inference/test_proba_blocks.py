@@ -35,6 +35,7 @@ def test_small_tiles_and_blocks(monkeypatch):
     for name, size in (("_TILE", 100), ("_KEPT", 40), ("_MOST_ROWS", 7)):
         monkeypatch.setattr(program, name, size)
     monkeypatch.setattr(blocks, "_BLOCK_BYTES", 12_000)
+    monkeypatch.setattr(blocks, "count_threads", lambda: 2)
     assert_bayes(predict(), expected, range(3))
 
 

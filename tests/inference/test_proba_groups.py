@@ -166,6 +166,33 @@ def test_new_groups_that_cannot_be_drawn(form):
         logits(model, [0], ["east"])
 
 
+@pytest.mark.parametrize(
+    ("extra", "expected"),
+    [
+        (lambda a, g: pt.eq(g[:, None], np.arange(3)) @ a, A[:, 2]),
+        (lambda a, g: pt.eq(g[:, None], np.arange(3)) @ (2 * a), 2 * A[:, 2]),
+        (lambda a, g: -a.mean(), -A.mean(axis=1)),
+        (lambda a, g: -a[-1], -A[:, 2]),
+    ],
+    ids=["one-hot", "scaled one-hot", "mean", "last"],
+)
+def test_effects_that_are_also_used_all_at_once(extra, expected):
+    with pm.Model(coords={"site": SITES}) as model:
+        a, g = centred(pm.Normal("m"), pm.HalfNormal("s")), pm.Data("g", SITE)
+        pm.Bernoulli("y", logit_p=a[g] + extra(a, g), observed=Y)
+    np.testing.assert_allclose(logits(model, [0], ["west"])[:, 0], A[:, 2] + expected, atol=1e-12)
+    with pytest.raises(ModelError, match="all groups at once"):
+        logits(model, [0], ["east"])
+
+
+def test_a_second_copy_of_the_codes_for_a_table_without_dims():
+    with pm.Model(coords={"site": SITES}) as model:
+        a, b = centred(pm.Normal("m"), pm.HalfNormal("s")), pm.Normal("b", shape=3)
+        pm.Bernoulli("y", logit_p=a[pm.Data("g", SITE)] + b[pm.Data("h", SITE)], observed=Y)
+    trace = TRACE.assign(b=(("chain", "draw", "b_dim_0"), TRACE.a.values))
+    np.testing.assert_allclose(logits(model, [0], ["west"], trace, h=[0]), 2 * A[:, 2:])
+
+
 def test_computed_codes_keep_the_training_order():
     model = build(centred, index=lambda site: 2 - site)
     assert_standard_normal((logits(model, [-1], [*SITES, "east"])[:, 0] - M) / S)

@@ -93,7 +93,7 @@ def test_a_gap_that_other_things_are_computed_from(role):
             cause = z if role == "covariate" else pm.Normal("first", mu[y, 0], observed=z)
             pm.Normal("x", mu[y, 1] + cause, observed=X[:, 1])
     data = {"z": pd.Series([1.0, np.nan], ["ann", "bob"])} | ({} if role == "compared" else {"x": [0.0, 0.0]})
-    with pytest.raises(InputError, match="missing .* in row 'bob'"):
+    with pytest.raises(InputError, match=r"missing .* in row 'bob'"):
         predict_proba(model, TRACE, "y", data)
 
 

@@ -52,6 +52,11 @@ def switch(condition: np.ndarray, yes: np.ndarray, no: np.ndarray) -> np.ndarray
     return np.where(condition, yes, no) if condition.any() else no
 
 
+def clip(x: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """As in PyTensor, and unlike NumPy, `low` wins where it is above `high`; censoring relies on that."""
+    return np.where(x < low, low, np.minimum(x, high))
+
+
 def to_bool(x: np.ndarray) -> np.ndarray:
     return x.astype(bool, copy=False)
 

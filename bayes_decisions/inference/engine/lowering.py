@@ -1,27 +1,24 @@
 """From a PyTensor graph to terms. PyTensor's two generations spell their operations differently only here."""
 
 import importlib
-import threading
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
-import pytensor
-from pytensor.compile.mode import Mode
 from pytensor.graph.basic import Constant
-from pytensor.graph.op import HasInnerGraph
 from pytensor.tensor.subtensor import indices_from_subtensor
 from scipy import special
 
 from bayes_decisions.inference.engine import kernels, linalg
+from bayes_decisions.inference.engine.fallback import Performer, UnsupportedError
 from bayes_decisions.inference.engine.logspace import LogSpace
 from bayes_decisions.inference.engine.terms import Term, Tracer
 
 _SCALAR_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Add": np.add,
     "Mul": np.multiply,
-    "Clip": np.clip,
+    "Clip": kernels.clip,
     "Softplus": kernels.softplus,
     "Log1mexp": kernels.log1mexp,
 }
@@ -30,10 +27,6 @@ _REDUCTIONS |= {"Maximum": np.max, "ScalarMaximum": np.max, "Minimum": np.min, "
 _SAME_VALUE = ("ViewOp", "DeepCopyOp", "SpecifyShape", "ScalarFromTensor", "TensorFromScalar")
 #: Stands for a random generator; a program is given its own.
 _RNG = object()
-
-
-class UnsupportedError(Exception):
-    """A graph has a part that cannot be evaluated."""
 
 
 class _NoKernelError(Exception):
@@ -96,7 +89,7 @@ class Lowering:
             raise UnsupportedError("it takes a slice whose bounds are data or parameters")
         fixed = {place: arg for place, arg in enumerate(args) if not isinstance(arg, Term)}
         terms = [arg for arg in args if isinstance(arg, Term)]
-        return self.new.make("opaque", _Performer(variable, fixed), *terms)
+        return self.new.make("opaque", Performer(variable, fixed), *terms)
 
     def _inline(self, op: Any, variable: Any, *args: Any) -> Any:
         # Outputs of one node share their inner terms, and so their random draws.
@@ -114,10 +107,8 @@ class Lowering:
         if name == "Second":
             return new.broadcast(args[1], np.broadcast_shapes(args[0].shape, args[1].shape))
         if name == "Switch":
-            branches = [new.cast(arg, kind) if kind == "f" else arg for arg in args[1:]]
-            return new.map(kernels.switch, new.cast(args[0], "b"), *branches)
-        if kind == "f":
-            args = tuple(new.cast(arg, "f") for arg in args)
+            return new.map(kernels.switch, new.cast(args[0], "b"), *(self._promote(x, kind) for x in args[1:]))
+        args = tuple(self._promote(arg, kind) for arg in args)
         if name in ("Log", "Log1p"):
             return self.logs.log(*args) if name == "Log" else self.logs.log1p(*args)
         if name == "Sub":
@@ -128,6 +119,9 @@ class Lowering:
         if name in ("Add", "Mul"):
             return reduce(lambda a, b: new.map(function, a, b), args)
         return new.map(function, *args)
+
+    def _promote(self, term: Term, kind: str) -> Term:
+        return self.new.cast(term, kind) if "bif".index(self.new.kind(term)) < "bif".index(kind) else term
 
     def _reduce(self, op: Any, _: Any, x: Term) -> Term:
         function = _REDUCTIONS.get(type(op.scalar_op).__name__)
@@ -309,65 +303,17 @@ _RULES: dict[str, Callable[..., Any]] = {
 }
 
 
-class _Performer:
-    """One output of a PyTensor node, detached from its graph, as a function of arrays."""
-
-    def __init__(self, variable: Any, fixed: dict[int, Any]) -> None:
-        node = variable.owner
-        self._op, self._index, self._fixed = node.op, variable.index, fixed
-        self._types = [[_any_shape(v.type) for v in side] for side in (node.inputs, node.outputs)]
-        self._runners: dict[int, Callable[..., list[Any]]] = {}
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_runners": {}}
-
-    def __call__(self, *arrays: np.ndarray) -> np.ndarray:
-        rest = iter(arrays)
-        args = [
-            self._fixed[place] if place in self._fixed else _as_type(next(rest), kind)
-            for place, kind in enumerate(self._types[0])
-        ]
-        if threading.get_ident() not in self._runners:
-            self._runners[threading.get_ident()] = self._runner()
-        return np.array(self._runners[threading.get_ident()](*args)[self._index])
-
-    def _runner(self) -> Callable[..., list[Any]]:
-        inputs, outputs = ([kind() for kind in side] for side in self._types)
-        op = self._op.clone() if isinstance(self._op, HasInnerGraph) else self._op
-        node = pytensor.graph.basic.Apply(op, inputs, outputs)
-        with pytensor.config.change_flags(cxx="", mode=Mode("py", None)):
-            storage = {variable: [None] for variable in (*inputs, *outputs)}
-            thunk = op.make_thunk(node, storage, {v: [True] for v in storage}, [], impl="py")
-
-        def run(*args: Any) -> list[Any]:
-            for variable, value in zip(inputs, args, strict=True):
-                storage[variable][0] = value
-            thunk()
-            return [storage[variable][0] for variable in outputs]
-
-        return run
-
-
-def _any_shape(kind: Any) -> Any:
-    if type(kind).__name__ != "TensorType":
-        return kind
-    return kind.clone(shape=[size if size == 1 else None for size in kind.shape])
-
-
-def _as_type(array: np.ndarray, kind: Any) -> Any:
-    if type(kind).__name__ == "SparseTensorType":
-        raise UnsupportedError("it uses a sparse matrix; make it dense")
-    value = np.array(array, dtype=kind.dtype)
-    return value[()] if type(kind).__name__ == "ScalarType" else value
-
-
 def _scalar_function(scalar: Any, dtype: str) -> Callable[..., Any]:
     if type(scalar).__name__ in _SCALAR_FUNCTIONS:
         return _SCALAR_FUNCTIONS[type(scalar).__name__]
     if getattr(scalar, "nfunc_spec", None):
         module, _, name = scalar.nfunc_spec[0].rpartition(".")
         return getattr(importlib.import_module(module or "numpy"), name)
-    return np.vectorize(scalar.impl, otypes=[kernels.widen(np.zeros(0, dtype)).dtype])
+    return partial(_one_by_one, scalar, kernels.widen(np.zeros(0, dtype)).dtype)
+
+
+def _one_by_one(scalar: Any, dtype: np.dtype, *args: np.ndarray) -> np.ndarray:
+    return np.vectorize(scalar.impl, otypes=[dtype])(*args)
 
 
 def _axes(axis: Any, x: Term) -> tuple[int, ...]:

@@ -108,7 +108,7 @@ def _rebuild(term: Term, axis: int, size: int, args: tuple[Term, ...], cut: Cut)
     name, kind = term.spec, term.kind
     if term.op == "constant":
         first = np.take(term.spec, [0], axis)
-        if (term.spec == first).all():
+        if np.array_equal(term.spec, np.broadcast_to(first, term.shape), equal_nan=True):
             return constant(np.broadcast_to(first, shape))
         name, kind = f"<array {term.serial}>", term.spec.dtype.kind
         cut.constants[name] = term.spec

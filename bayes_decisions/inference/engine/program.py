@@ -12,7 +12,7 @@ from bayes_decisions.inference.engine.one_row import Cut
 from bayes_decisions.inference.engine.terms import Term, ancestry
 
 #: Elements in the widest array of a tile, and in all that is kept for a run of draws or of rows.
-_TILE, _KEPT = 2**16, 2**22
+_TILE, _KEPT = 2**17, 2**22
 _MOST_ROWS = 4096
 #: An input that was whole in training may be real in new rows, and is not rounded.
 _DTYPES = {"b": np.bool_, "f": np.float64}
@@ -76,7 +76,7 @@ class Program:
                 raise TypeError("a program that draws random numbers needs rng=")
             values: dict[int, np.ndarray] = {}
             self._evaluate(list(sizes), values, given, slice(None), slice(None), (rng, whole))
-            return self._results(values)
+            return self._results(values, sizes)
         out = {}
         for name, (place, axis) in self._outputs.items():
             own = tuple(size for at, size in enumerate(self._steps[place].shape) if at != axis)
@@ -138,7 +138,7 @@ class Program:
                     values = kept | {p: _window_last(kept[p], part, slice(None)) for p in to_slice}
                     self._evaluate(by_both, values, given, draws, rows, last_use=last_use)
                     place = (draws if n_draws > 1 else slice(None), rows if n_rows > 1 else slice(None))
-                    yield *place, self._results(values)
+                    yield *place, self._results(values, sizes)
 
     def _evaluate(
         self,
@@ -169,11 +169,13 @@ class Program:
                     if last_use and last_use.get(arg) == place:
                         values.pop(arg, None)
 
-    def _results(self, values: dict[int, np.ndarray]) -> dict[str, np.ndarray]:
+    def _results(self, values: dict[int, np.ndarray], sizes: dict[int, tuple[int, ...]]) -> dict[str, np.ndarray]:
         results = {}
         for name, (place, axis) in self._outputs.items():
             value = values[place] if axis is None else values[place].squeeze(axis)
-            results[name] = value.transpose(-3, -2, -1, *range(value.ndim - BATCH))
+            value = value.transpose(-3, -2, -1, *range(value.ndim - BATCH))
+            # A kernel may have found all candidates alike, but a sum over them must count each.
+            results[name] = np.broadcast_to(value, (max(sizes[place][0], len(value)), *value.shape[1:]))
         return results
 
 
