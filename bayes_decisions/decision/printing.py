@@ -18,7 +18,7 @@ from bayes_decisions.decision.tables import (
     measure,
     summary,
 )
-from bayes_decisions.draws.names import ACTION, REPLICATE
+from bayes_decisions.draws.names import ACTION, REJECT, REPLICATE
 from bayes_decisions.errors import plain
 
 if TYPE_CHECKING:
@@ -186,7 +186,9 @@ def _share(value: float) -> str:
 
 
 def _label(label: Any) -> str:
-    return f"{label:.6g}" if isinstance(label, float) else str(label)
+    if isinstance(label, float):
+        return REJECT if math.isnan(label) else f"{label:.6g}"
+    return str(label)
 
 
 def _estimate(result: "Result", mean: float, bounds: np.ndarray, unit: str = "") -> str:

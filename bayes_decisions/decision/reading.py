@@ -23,6 +23,7 @@ from bayes_decisions.draws.names import ACTION, REPLICATE, STATE
 from bayes_decisions.draws.source import Source, is_labelled, read_source, read_table
 from bayes_decisions.draws.weights import read_log_weights
 from bayes_decisions.errors import InputError, listing, suggestion
+from bayes_decisions.losses.functions import Linex, Minkowski, Pinball
 from bayes_decisions.losses.matrix import LossMatrix
 
 
@@ -82,9 +83,14 @@ def read_problem(draws: Any, loss: Any, utility: Any, options: Options) -> Probl
     if draws is None:
         return _ready_problem(given, name, options)
     if callable(given):
-        problem = function_problem(read_source(draws, **options.where), given, name, options)
+        function = given
+        if type(given) in (Linex, Minkowski, Pinball):
+            # As loss_args, parameters that vary by case are sliced with the blocks.
+            options.refuse(("loss_args",), f"{type(given).__name__}, which holds its own parameters")
+            function, options = given._formula, replace(options, loss_args=given._parameters)
+        problem = function_problem(read_source(draws, **options.where), function, name, options)
         assert isinstance(problem.losses, FunctionLosses)
-        problem = replace(problem, cases=fit_blocks(problem.losses, problem.cases))
+        problem = replace(problem, cases=fit_blocks(problem.losses, problem.cases), given=given)
         return add_case_arrays(problem, options)
     return _matrix_problem(read_class_source(draws, **options.where), given, name, options)
 

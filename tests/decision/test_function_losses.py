@@ -194,3 +194,9 @@ def test_bad_functions(loss, options, message):
 def test_nan_draws_are_refused_before_the_function_can_hide_them():
     with pytest.raises(bd.InputError, match=r"draws is NaN at .*obs='f'"):
         bd.decide(Y.where(Y.obs != "f"), lambda y, a: y > a, actions=[1])
+
+
+def test_a_built_in_loss_with_parameters_by_case():
+    error = np.array(ACTIONS) - Y.values.reshape(200, 6, 1)
+    d = bd.decide(Y, bd.Pinball(under=PRICE.to_series()[::-1], over=2), actions=ACTIONS)
+    assert_matches(d, np.maximum(-PRICE.values[:, None] * error, 2 * error), ACTIONS)
