@@ -83,8 +83,8 @@ def loo_weights(
         layout, values = _read_log_likelihood(log_likelihood, where)
     else:
         raise InputError(
-            "Give the training cases' probabilities and truth, as in loo_weights(predict_proba(model, idata, target), "
-            "y), or else log_likelihood= alone."
+            "Give the training cases' probabilities and truth, as in loo_weights(pred, y), or "
+            "else log_likelihood= alone."
         )
     rows = values.transpose(*layout.case_dims, *layout.sample_dims).to_numpy().reshape(-1, layout.n_draws)
     weights, shapes = np.empty(rows.shape), np.empty(len(rows))
@@ -116,8 +116,8 @@ def _of_true_labels(
     values = found.run(functools.partial(_of_truth, found.reader), {"p": Output(layout.sample_dims)})["p"].compute()
     if (bad := values.to_numpy() == 0).any():
         raise InputError(
-            f"probabilities gives the true state the probability 0{first_bad(values, bad)[1]}, which no draw of a model "
-            "fitted to that case does. Pass the training cases and their labels, in float64."
+            f"probabilities gives the true state the probability 0{first_bad(values, bad)[1]}, which no draw of a "
+            "model fitted to that case does. Pass the training cases and their labels, in float64."
         )
     return layout, values.copy(data=np.log(values.data))
 

@@ -1,8 +1,7 @@
 """Decision curve analysis: the net benefit of treating by a model, over the thresholds that people may hold."""
 
 import functools
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Hashable, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -11,21 +10,20 @@ import scipy.sparse
 import xarray as xr
 
 from bayes_decisions.analysis.bootstrap import dirichlet
-from bayes_decisions.analysis.truth import read_truth, state_codes
+from bayes_decisions.analysis.events import event_position, read_events, read_unnamed_classes
 from bayes_decisions.decision.blocks import Block, Output
 from bayes_decisions.decision.intervals import BOUNDS, Interval
 from bayes_decisions.decision.losses import ROUNDING
 from bayes_decisions.decision.matrix_losses import MatrixLosses
 from bayes_decisions.decision.priors import read_count
-from bayes_decisions.decision.probabilities import NAME, Probabilities, read_probabilities, take
-from bayes_decisions.draws.checks import check_number, check_numeric, check_probabilities
-from bayes_decisions.draws.classes import _summing_dims, read_class_source
-from bayes_decisions.draws.labels import check_unique, read_labels
+from bayes_decisions.decision.probabilities import NAME, Probabilities, take
+from bayes_decisions.draws.checks import check_number, check_numeric
+from bayes_decisions.draws.classes import read_class_source
+from bayes_decisions.draws.labels import check_unique
 from bayes_decisions.draws.memory import check_fits
-from bayes_decisions.draws.names import CI_BOUND, REPLICATE, STATE
-from bayes_decisions.draws.source import Source
+from bayes_decisions.draws.names import CI_BOUND, STATE
 from bayes_decisions.draws.weights import normalise
-from bayes_decisions.errors import InputError, listing, suggestion
+from bayes_decisions.errors import InputError, listing
 
 STRATEGIES = ["model", "all", "none"]
 
@@ -94,8 +92,13 @@ def decision_curve(
     if prevalence is not None and not 0 < (prevalence := check_number(prevalence, "prevalence")) < 1:
         raise InputError(f"prevalence must lie strictly between 0 and 1; got {prevalence!r}.")
     source = read_class_source(probabilities, var_name=var_name, group=group, sample_dims=sample_dims, name=NAME)
-    found = _read_two_classes(source, states, state_dim).weighted(log_weights)
-    position = _event_position(found.states, event, states)
+    found = read_unnamed_classes(source, states, state_dim).weighted(log_weights)
+    if len(found.states) != 2:
+        raise InputError(
+            f"A decision curve needs two classes, but {NAME} has {listing(found.states)}. Pass the probability of "
+            "the event alone."
+        )
+    position = event_position(found.states, event, states)
     found.warn_of_divergences()
 
     risks = found.mean().isel({STATE: position}).to_numpy().ravel()
@@ -105,7 +108,7 @@ def decision_curve(
         centre, draws, weights = _expected_shares(found, position, risks, groups, len(cuts) + 1)
     else:
         centre = np.zeros((len(cuts) + 1, 2))
-        np.add.at(centre, (groups, _events(truth, found, position)), 1)
+        np.add.at(centre, (groups, read_events(truth, found, position)), 1)
         draws, weights = dirichlet(centre, n_draws, np.random.default_rng(random_seed)), None
         centre /= len(risks)
     if prevalence is not None:
@@ -147,69 +150,10 @@ def _read_thresholds(thresholds: Any) -> np.ndarray:
     return cuts.astype(float)
 
 
-def _read_two_classes(source: Source, states: Any, state_dim: Hashable) -> Probabilities:
-    """Read probabilities that may come with no names for their states, which are then 0 and 1."""
-    values = source.array
-    if values.dtype.kind in "biu" and not source.sample_dims:  # A test's result is a probability of 0 or 1.
-        values = values.astype(float)
-    if values.ndim == 1 and not source.sample_dims and state_dim is None and STATE not in values.dims:
-        check_numeric(values, NAME)
-        check_probabilities(values, None, NAME)
-        values = xr.concat([1 - values, values], STATE)
-    if states is None:
-        state_dim = state_dim or _summing_dim(values, source.sample_dims)
-        if state_dim not in values.indexes:
-            states = list(range(values.sizes.get(state_dim, 2)))
-    found = read_probabilities(replace(source, values=values), states=states, state_dim=state_dim)
-    if len(found.states) != 2:
-        raise InputError(
-            f"A decision curve needs two classes, but {NAME} has {listing(found.states)}. Pass the probability of "
-            "the event alone."
-        )
-    return found
-
-
-def _summing_dim(values: xr.DataArray, sample_dims: tuple[Hashable, ...]) -> Hashable:
-    """The dim that holds classes, not cases, if there is one."""
-    if STATE in values.dims:
-        return STATE
-    dims = [dim for dim in values.dims if dim not in (*sample_dims, REPLICATE) and 1 < values.sizes[dim] <= 1000]
-    return next(iter(_summing_dims(values, dims)), None) if values.dtype.kind == "f" else None
-
-
-def _event_position(known: list[Any], event: Any, states: Any) -> int:
-    if event is None and states is not None:
-        event = (
-            states.get(1, list(states.values())[-1])
-            if isinstance(states, Mapping)
-            else read_labels(states, "states")[1]
-        )
-    if event is None:
-        event = 1 if set(known) == {0, 1} else known[1]
-    if event not in known:
-        raise InputError(
-            f"event is {event!r}, but the states are {listing(known)}.{suggestion(event, known)} For the probability "
-            "of the event alone, give states=[no_event, event]."
-        )
-    return known.index(event)
-
-
 def _as_compared(cuts: np.ndarray, found: Probabilities) -> np.ndarray:
     """The thresholds in the probabilities' own precision, less the rounding error of a mean over draws."""
     rounded = cuts.astype(found.dtype).astype(float)
     return rounded * (1 - ROUNDING) if found.layout.sample_dims else rounded
-
-
-def _events(truth: Any, found: Probabilities, position: int) -> np.ndarray:
-    """1 in the cases where the event occurred, else 0."""
-    layout = found.layout
-    values = read_truth(truth, layout)
-    values = layout.label(
-        values.variable.set_dims(dict(zip(layout.case_dims, layout.shape(layout.case_dims), strict=True)))
-    )
-    known, seen = [found.states[1 - position], found.states[position]], set(pd.unique(values.to_numpy().ravel()))
-    coded = seen <= {0, 1} and not seen <= set(known)
-    return state_codes(values, [0, 1] if coded else known, None).to_numpy().ravel()
 
 
 def _expected_shares(

@@ -47,6 +47,7 @@ def read_trial(
     sweeps = tuple(dict.fromkeys([*sweep_dims, *(dim for result in results.values() for dim in result.sweep_dims)]))
     own = (*outcome_dims, ACTION)
     truths = dict(truth.items()) if isinstance(truth, xr.Dataset) else {None: truth}
+    like: xr.DataArray | xr.Dataset
     if results:
         name, like = next((name, result.best) for name, result in results.items())
     else:

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ import xarray as xr
 
 from bayes_decisions.analysis.policies import Policy, Trial, on_every_case, own_array, used_actions
 from bayes_decisions.analysis.truth import match_cases, state_codes
+from bayes_decisions.decision.action_losses import VALUE
 from bayes_decisions.decision.blocks import Block, Output
 from bayes_decisions.decision.function_losses import FunctionLosses
 from bayes_decisions.decision.losses import Losses, allowed_actions, draw_weights
@@ -19,8 +20,8 @@ from bayes_decisions.decision.probabilities import from_classes
 from bayes_decisions.decision.probing import check_reach, fit_blocks
 from bayes_decisions.decision.reading import Options, _matrix_problem, add_case_arrays, function_problem
 from bayes_decisions.decision.result import Decision, Result
-from bayes_decisions.draws.checks import first_bad
-from bayes_decisions.draws.classes import read_classes, state_positions
+from bayes_decisions.draws.checks import check_finite, check_numeric, first_bad
+from bayes_decisions.draws.classes import Classes, state_positions
 from bayes_decisions.draws.labels import label_array, object_array
 from bayes_decisions.draws.layout import Layout
 from bayes_decisions.draws.memory import check_fits
@@ -28,10 +29,13 @@ from bayes_decisions.draws.names import ACTION, REPLICATE, SAMPLE_DIMS, STATE
 from bayes_decisions.draws.source import Source
 from bayes_decisions.draws.weights import average
 from bayes_decisions.errors import InputError, listing, suggestion, warn
+from bayes_decisions.losses.functions import LossFunction
 from bayes_decisions.losses.matrix import LossMatrix
 
 #: The entry of ``loss_args`` that carries numeric actions to the function, so that they are cut with the cases.
 _TAKEN = "the policy's action"
+#: So many distinct numbers are still cheap to pass one at a time.
+_FEW_ACTIONS = 20
 
 
 @dataclass(frozen=True)
@@ -50,8 +54,27 @@ class Scoring:
         problem, losses = result._problem, result._problem.losses
         if not isinstance(losses, FunctionLosses):
             return cls(problem.given, losses.name, states=states)
-        arrays = {key: problem.cases.layout.label(problem.cases.arrays[name]) for key, name in losses.arrays.items()}
+        names = {key: name for key, name in losses.arrays.items() if key != VALUE}
+        arrays = {key: problem.cases.layout.label(problem.cases.arrays[name]) for key, name in names.items()}
         return cls(problem.given, losses.name, {**losses.constants, **arrays}, losses.outcome_dims, states)
+
+    def as_function(self) -> "Scoring":
+        """A built-in loss as its formula, with its parameters as arguments that are matched to the cases."""
+        if not isinstance(self.given, LossFunction):
+            return self
+        if self.name == "utility" or self.loss_args:
+            raise InputError(
+                f"{self.given!r} is a loss with no further arguments. Pass it as loss=, without loss_args=."
+            )
+        return replace(self, given=functools.partial(_built_in, self.given), loss_args=self.given._parameters)
+
+    def has_function_of(self, other: "Scoring") -> bool:
+        """Whether the two are one object, or the same built-in loss with the same numbers."""
+        one, two = self.given, other.given
+        if isinstance(one, LossFunction) and type(one) is type(two) and one is not two:
+            pairs = zip(one._parameters.values(), two._parameters.values(), strict=True)
+            return all(isinstance(a, float) and isinstance(b, float) and a == b for a, b in pairs)
+        return one is two
 
 
 def realised(policy: Policy, trial: Trial, scoring: Scoring) -> xr.DataArray:
@@ -67,6 +90,11 @@ def realised(policy: Policy, trial: Trial, scoring: Scoring) -> xr.DataArray:
         truth = positions.copy(data=object_array(known)[np.ravel(positions)].reshape(positions.shape))
     elif scoring.states is not None:
         raise InputError(f"states= does not apply to a {scoring.name} function, which gets the truth as it is.")
+    else:
+        for values in truth.values() if isinstance(truth, xr.Dataset) else [truth]:
+            check_finite(values, "truth")
+            if isinstance(scoring.given, LossFunction):
+                check_numeric(values, "truth")
     source = Source(on_every_case(truth, trial.layout), "truth", ())
     return _losses_of(policy, source, scoring, Options(), trial.layout, mean=False)
 
@@ -78,14 +106,12 @@ def expected(policy: Policy, trial: Trial, scoring: Scoring) -> xr.DataArray:
         return xr.DataArray(np.nan)
     own, problem = Scoring.of(result), result._problem
     of_parameters = result.sample_dims and result.draws_of == "risk" and not problem.losses.nodes
-    same = own.given is scoring.given
+    same = own.has_function_of(scoring)
     as_decided = same and own.name == scoring.name and not (own.loss_args or scoring.loss_args)
     if as_decided or own.given is None or (of_parameters and not same and not isinstance(own.given, LossMatrix)):
         return _own_risk(policy, result, layout)
     try:
-        source, options = _draws_of(result, layout, scoring)
-        if isinstance(own.given, LossMatrix) and not isinstance(scoring.given, LossMatrix):
-            source, options = _states_as_outcomes(source, options, own.given.states, trial)
+        source, options = _draws_of(result, trial, scoring)
         return _losses_of(policy, source, _paired(scoring, result), options, layout, mean=True)
     except InputError as error:
         warn(f"expected is NaN for {policy.name}, since this {scoring.name} does not fit its draws: {error}")
@@ -95,18 +121,6 @@ def expected(policy: Policy, trial: Trial, scoring: Scoring) -> xr.DataArray:
 def _own_risk(policy: Policy, result: Result, layout: Layout) -> xr.DataArray:
     risk = match_cases(result._of_best("risk"), policy.name, layout)
     return layout.label(risk.variable.where(~policy.rejected.variable, 0.0))
-
-
-def _states_as_outcomes(source: Source, options: Options, known: list[Any], trial: Trial) -> tuple[Source, Options]:
-    """Draws about a class as a loss function needs them: every state an outcome, weighted by its probability."""
-    if isinstance(trial.truth, xr.Dataset) or not set(pd.unique(trial.truth.to_numpy().ravel())) <= set(known):
-        raise InputError(f"they have the states {listing(known)}, and the function gets other values as truth.")
-    classes = read_classes(source, known, states=options.states, drawn=options.draws_of == "loss")
-    weight = from_classes(source, classes).each_draw().rename({STATE: REPLICATE}).drop_vars(REPLICATE)
-    states = label_array(classes.states)
-    outcomes = weight.copy(data=np.broadcast_to(states, weight.shape))
-    found = Source(outcomes, source.name, source.sample_dims, weight, "discrete")
-    return found, Options(log_weights=options.log_weights)
 
 
 def _paired(scoring: Scoring, result: Result) -> Scoring:
@@ -125,29 +139,39 @@ def _paired(scoring: Scoring, result: Result) -> Scoring:
     return replace(scoring, given=matrix)
 
 
-def _draws_of(result: Result, layout: Layout, scoring: Scoring) -> tuple[Source, Options]:
-    """The draws that a result was made from, and how to read them."""
-    problem, losses = result._problem, result._problem.losses
+def _draws_of(result: Result, trial: Trial, scoring: Scoring) -> tuple[Source, Options]:
+    """The draws that a result was made from, in the form that the scoring loss needs, and how to read them."""
+    losses, layout, by_matrix = result._problem.losses, trial.layout, isinstance(scoring.given, LossMatrix)
     values: Any = own_array(result, "draws", layout)
-    options = Options(log_weights=own_array(result, "log_weights", layout))
-    if isinstance(losses, FunctionLosses):
-        arrays: Any = {key: own_array(result, name, layout) for key, name in losses.variables.items()}
-        values = xr.Dataset(arrays) if losses.dataset else next(iter(arrays.values()))
-        if isinstance(scoring.given, LossMatrix):
-            options = replace(options, states=scoring.states, draws_of=None if losses.nodes else "loss")
-    elif isinstance(losses, MatrixLosses) and losses.form != "probabilities":
-        states = problem.cases.layout.coords.indexes[STATE].tolist()
-        meanings = {code: states[i] for code, i in losses.codes.items()} if losses.form == "labels" else states
-        drawn = losses.form == "labels" and not losses.nodes
-        options = replace(options, states=meanings, draws_of="loss" if drawn else None)
+    if isinstance(losses, FunctionLosses) and losses.dataset:
+        values = xr.Dataset({key: own_array(result, name, layout) for key, name in losses.variables.items()})
     dims = tuple(dim for dim in result.sample_dims if dim in values.dims)
-    return Source(values, "its draws", dims, own_array(result, "weight", layout), losses.nodes), options
+    source = Source(values, "its draws", dims, own_array(result, "weight", layout), losses.nodes)
+    options = Options(log_weights=own_array(result, "log_weights", layout))
+    if not isinstance(losses, MatrixLosses):
+        drawn = replace(options, states=scoring.states, draws_of=None if losses.nodes else "loss")
+        return source, drawn if by_matrix else options
+    if by_matrix and losses.form == "probabilities":
+        return source, options
+
+    states = result._problem.cases.layout.coords.indexes[STATE].tolist()
+    classes = Classes(values, cast(Any, losses.form), states, losses.codes)
+    probabilities = from_classes(source, classes, by_action=True).each_draw()
+    if by_matrix:
+        return Source(probabilities, source.name, dims), options
+    # A function gets every state as an outcome, weighted by its probability.
+    if isinstance(trial.truth, xr.Dataset) or not set(pd.unique(trial.truth.to_numpy().ravel())) <= set(states):
+        raise InputError(f"they have the states {listing(states)}, and the function gets other values as truth.")
+    weight = probabilities.drop_vars(STATE).rename({STATE: REPLICATE})
+    outcomes = weight.copy(data=np.broadcast_to(label_array(states), weight.shape))
+    return Source(outcomes, source.name, dims, weight, "discrete"), options
 
 
 def _losses_of(
     policy: Policy, source: Source, scoring: Scoring, options: Options, layout: Layout, *, mean: bool
 ) -> xr.DataArray:
     """The loss of the policy's actions under `source`, as a mean over the draws or for each."""
+    built_in, scoring = isinstance(scoring.given, LossFunction), scoring.as_function()
     options = replace(
         options, sweep_dims=layout.sweep_dims, loss_args=scoring.loss_args, outcome_dims=scoring.outcome_dims
     )
@@ -161,16 +185,20 @@ def _losses_of(
     listed = next((array.indexes[ACTION].tolist() for array in arrays if ACTION in array.indexes), None)
     numeric = all(isinstance(action, int | float) and not isinstance(action, bool) for action in used)
     by_label = functools.partial(_by_label, policy, source, scoring, replace(options, actions=listed or used), mean)
+    by_number = functools.partial(_by_number, policy, used[0], source, scoring, options, mean)
     if isinstance(scoring.given, LossMatrix) or isinstance(policy.result, Decision) or listed or not numeric:
         found = by_label()
+    elif policy.result is not None or built_in:
+        found = by_number()
     else:
+        # A function written for `decide` may need one plain action, and one for `optimize` a DataArray.
+        first, second = (by_label, by_number) if len(used) <= _FEW_ACTIONS else (by_number, by_label)
         try:
-            found = _by_number(policy, used[0], source, scoring, options, mean)
-        except (TypeError, ValueError, KeyError, IndexError) as error:
-            # A function written for `decide` may need one plain action at a time.
-            if policy.result is not None or isinstance(error, InputError):
-                raise
-            found = by_label()
+            found = first()
+        except InputError:
+            raise
+        except (AttributeError, LookupError, TypeError, ValueError):
+            found = second()
     # The loss may bring labels and sweep dims that the layout has yet to learn. Its draws are no part of the layout.
     draws = {dim: f"{dim} of the loss" for dim in found.dims if dim in SAMPLE_DIMS and dim not in layout.case_dims}
     matched = layout.align(found.drop_vars(draws, errors="ignore").rename(draws), policy.name, own=draws.values())
@@ -202,6 +230,11 @@ def _by_number(
     taken = policy.action.copy(data=np.reshape(pd.to_numeric(numbers.ravel()), numbers.shape))
     options = replace(options, actions=[policy.name], loss_args={**(options.loss_args or {}), _TAKEN: taken})
     return _run(source, replace(scoring, given=functools.partial(_at_taken, scoring.given)), options, mean)
+
+
+def _built_in(loss: LossFunction, outcome: Any, action: Any, **parameters: Any) -> Any:
+    """The formula takes its parameters in the loss's own order."""
+    return loss._formula(outcome, action, **{key: parameters[key] for key in loss._parameters})
 
 
 def _at_taken(function: Any, outcome: Any, _: Any, **arguments: Any) -> Any:

@@ -104,7 +104,8 @@ class RejectCurve:
         Deciding the same cases with it gives that point's coverage and risk. It is a cutoff, so it serves for new
         cases too.
         """
-        return Reject(**{_RULES[self._data.attrs["by"]][0]: float(self.point(max_risk, prob)["cutoff"])})
+        rule: dict[str, Any] = {_RULES[self._data.attrs["by"]][0]: float(self.point(max_risk, prob)["cutoff"])}
+        return Reject(**rule)
 
     def to_dataset(self) -> xr.Dataset:
         """The fields as a Dataset that netCDF and Zarr accept."""

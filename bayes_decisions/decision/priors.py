@@ -66,7 +66,7 @@ def shift_prior(
     >>> shift_prior(balanced, {"well": 0.5, "ill": 0.5}, {"well": 0.99, "ill": 0.01}).values.round(3).tolist()
     [[0.917, 0.083]]
     """
-    how = {"var_name": var_name, "group": group, "sample_dims": sample_dims, "state_dim": state_dim}
+    how: dict[str, Any] = {"var_name": var_name, "group": group, "sample_dims": sample_dims, "state_dim": state_dim}
     known = named_states(source) or named_states(target)
     found = read_probabilities(probabilities, known, states=states, sweep_dims=sweep_dims, by_action=True, **how)
     layout = found.layout
@@ -74,13 +74,10 @@ def shift_prior(
         source=_read_source_shares(source, layout, states), target=read_shares(target, "target", layout, states)
     )
     layout.check_sweeps()
-    own = (ACTION, STATE) if ACTION in layout.sizes else (STATE,)
     if not found.cases.lazy:
-        _check_room(
-            found, own, "The shifted probabilities", "Pass lazy draws: predict_proba(..., chunks=) or .chunk()."
-        )
+        _check_room(found, "The shifted probabilities", "Pass lazy draws: predict_proba(..., chunks=) or .chunk().")
 
-    output = Output((*own, *layout.sample_dims), found.dtype)
+    output = Output((*found.own_dims, *layout.sample_dims), found.dtype)
     shifted = found.run(functools.partial(_shift, found.reader, found.dtype), {"probability": output})["probability"]
     return _with_divergences(shifted.transpose(*layout.sample_dims, ...), found)
 
@@ -143,7 +140,7 @@ def estimate_prior(
         raise InputError(f"method must be 'posterior' or 'em'; got {method!r}.")
     if method == "em" and (concentration is not None or n_draws is not None):
         raise InputError("concentration= and n_draws= do not apply to method='em', which has no prior.")
-    how = {"var_name": var_name, "group": group, "sample_dims": sample_dims, "state_dim": state_dim}
+    how: dict[str, Any] = {"var_name": var_name, "group": group, "sample_dims": sample_dims, "state_dim": state_dim}
     found = read_probabilities(probabilities, named_states(source), states=states, sweep_dims=sweep_dims, **how)
     layout = found.layout
     found = found.adding(source=_read_source_shares(source, layout, states))
@@ -201,9 +198,13 @@ def _result_draws(layout: Layout, n_draws: Any, method: str) -> dict[Hashable, i
     return {"draw": read_count(4000 if n_draws is None else n_draws)}
 
 
-def _check_room(found: Probabilities, own: tuple[Hashable, ...], what: str, remedy: str) -> None:
+def _check_room(found: Probabilities, what: str, remedy: str) -> None:
     layout = found.layout
-    check_fits(found.dtype.itemsize * layout.n_draws * math.prod(layout.shape((*layout.case_dims, *own))), what, remedy)
+    check_fits(
+        found.dtype.itemsize * layout.n_draws * math.prod(layout.shape((*layout.case_dims, *found.own_dims))),
+        what,
+        remedy,
+    )
 
 
 def _with_divergences(result: xr.DataArray, found: Probabilities) -> xr.DataArray:
@@ -246,7 +247,7 @@ def _ratios(reader: MatrixLosses, block: Block) -> dict[str, np.ndarray]:
 def _likelihood_ratios(found: Probabilities) -> tuple[np.ndarray, np.ndarray]:
     """The ratios (sweep, draw, state, case) that `mixture` takes, and the mean source shares (sweep, state)."""
     layout = found.layout
-    _check_room(found, (STATE,), "The cases' probabilities", "Estimate the shares from a random sample of the cases.")
+    _check_room(found, "The cases' probabilities", "Estimate the shares from a random sample of the cases.")
     outputs = {"ratios": Output((STATE, *layout.sample_dims), found.dtype), "source": Output((STATE,))}
     results = xr.Dataset(found.run(functools.partial(_ratios, found.reader), outputs)).compute()
     ratios = results["ratios"].transpose(*layout.kept_dims, *layout.sample_dims, STATE, ...).to_numpy()

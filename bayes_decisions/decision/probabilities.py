@@ -43,6 +43,11 @@ class Probabilities:
         """The dims and labels, which other inputs are matched to."""
         return self.cases.layout
 
+    @property
+    def own_dims(self) -> tuple[Hashable, ...]:
+        """The dims of the probabilities of one case in one draw."""
+        return (ACTION, STATE) if ACTION in self.layout.sizes else (STATE,)
+
     def adding(self, **arrays: xr.Variable) -> "Probabilities":
         """The same with more arrays for a kernel, already in the layout's order."""
         return replace(self, cases=self.cases.adding(**arrays))
@@ -63,8 +68,8 @@ class Probabilities:
         return run(Job(kernel, outputs, width), self.cases)
 
     def each_draw(self) -> xr.DataArray:
-        """The probabilities (case dims, sample dims, state), lazy if the input is."""
-        output = Output((STATE, *self.layout.sample_dims))
+        """The probabilities (case dims, any action dim, sample dims, state), lazy if the input is."""
+        output = Output((*self.own_dims, *self.layout.sample_dims))
         return self.run(functools.partial(_each_draw, self.reader), {"p": output})["p"].transpose(..., STATE)
 
     def mean(self) -> xr.DataArray:
@@ -128,7 +133,7 @@ def from_classes(source: Source, classes: Classes, sweep_dims: Any = (), by_acti
 
 
 def _each_draw(reader: MatrixLosses, block: Block) -> dict[str, np.ndarray]:
-    return {"p": take(reader, block)[:, 0]}
+    return {"p": take(reader, block)}
 
 
 def _mean(reader: MatrixLosses, block: Block) -> dict[str, np.ndarray]:

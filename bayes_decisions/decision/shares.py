@@ -14,6 +14,10 @@ from bayes_decisions.draws.layout import Layout
 from bayes_decisions.draws.names import SAMPLE_DIMS, STATE
 from bayes_decisions.errors import InputError, listing, suggestion
 
+_OTHER_READINGS = (
+    " Say what codes mean with states=. Pass values by case as a DataArray, and name a what-if dim in sweep_dims=."
+)
+
 
 def named_states(shares: Any) -> list[Any] | None:
     """The states that shares are labelled with, where that is plain to see."""
@@ -47,7 +51,7 @@ def by_state(given: Any, name: str, layout: Layout, states: Any) -> xr.Variable:
     cells = _cells(given, name, wanted, layout, states)
     for state in cells:
         if state not in wanted:
-            hint = suggestion(state, wanted) or (" Say what codes mean with states=." if isinstance(state, int) else "")
+            hint = suggestion(state, wanted) or ("" if isinstance(state, str) else _OTHER_READINGS)
             raise InputError(f"{name} has the state {state!r}, but {layout.name} has {listing(wanted)}.{hint}")
     if missing := [state for state in wanted if state not in cells]:
         raise InputError(f"{name} has no value for state {missing[0]!r}. Give one for each of {listing(wanted)}.")

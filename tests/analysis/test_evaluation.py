@@ -174,3 +174,58 @@ def test_confusion_of_plain_labels_equals_scikit_learn():
 
     truth, guess = np.random.default_rng(0).integers(4, size=(2, 100))
     np.testing.assert_array_equal(bd.confusion(guess, truth), confusion_matrix(truth, guess))
+
+
+def test_optima_under_their_own_loss_and_another():
+    demand = xr.DataArray(
+        [[3.0, 5, 6, 8, 12], [20, 22, 25, 31, 40]], dims=("shop", "draw"), coords={"shop": ["x", "y"]}
+    )
+    under = pd.Series([1.0, 3], ["y", "x"])
+    loss, truth = bd.Pinball(under=under, over=1), pd.Series([30, 7], ["y", "x"])
+    policies = {
+        "own": bd.optimize(demand, loss),  # 8 and 25
+        "mean": bd.optimize(demand, bd.Minkowski(2)),  # 6.8 and 27.6
+        "refers": bd.optimize(demand, bd.Minkowski(1), reject=bd.Reject(cost=4)),  # 6 and none
+        "plain": 10,
+    }
+    table = bd.evaluate(policies, truth, loss, reject_cost=2)
+    np.testing.assert_allclose(table["loss"], [(1 + 5) / 2, (0.6 + 2.4) / 2, (3 + 2) / 2, (3 + 20) / 2])
+    np.testing.assert_allclose(table["expected"], [(22 + 29) / 10, (25.6 + 31.6) / 10, (28 / 5 + 2) / 2, np.nan])
+
+
+def test_an_optimum_of_a_utility_with_arguments():
+    def profit(demand, order, price):
+        return price * np.minimum(demand, order) - order
+
+    demand, price = xr.DataArray([[3, 5, 6, 8, 12]] * 2, dims=("shop", "draw")), np.array([4, 1.5])
+    best = bd.optimize(demand, utility=profit, bounds=(0, 50), integer=True, loss_args={"price": price})  # 8 and 5
+    row = bd.evaluate({"m": best}, [6, 9], utility=profit, loss_args={"price": price}).loc["m"]
+    np.testing.assert_allclose(row[["loss", "expected"]], [-(16 + 2.5) / 2, -(16 + 1.9) / 2])
+    np.testing.assert_allclose(bd.reject_curve(best, [6, 9]).realised, [-16, -(16 + 2.5) / 2])
+
+
+def test_expected_is_nan_where_the_loss_does_not_fit_the_draws():
+    with pytest.warns(bd.DecisionWarning, match="expected is NaN"):
+        table = bd.evaluate({"m": decided()}, [0, 1, 1, 1], lambda ill, action: ill * (action == "wait"))
+    np.testing.assert_array_equal(table.loc["m", ["loss", "expected"]], [0.25, np.nan])
+
+
+def test_expected_does_not_take_case_labels_for_states():
+    decision = bd.decide(P.drop_vars("patient"), LOSS, states=STATES)
+    truth = TRUTH.set_axis(["well", "ill", "x", "y"])
+    assert bd.evaluate({"m": decision}, truth, LOSS)["expected"].item() == pytest.approx(2.2 / 4)
+
+
+def test_expected_where_the_action_changes_the_probabilities():
+    p = xr.DataArray([[[0.5, 0.1], [0.2, 0.19]]], dims=("draw", "obs", "action"), coords={"action": ["wait", "treat"]})
+    loss = {"well": {"wait": 0, "treat": 1}, "ill": {"wait": 10, "treat": 11}}
+    table = bd.evaluate({"m": bd.decide(p, loss, states=STATES)}, ["well", "ill"], 2 * pd.DataFrame(loss).T)
+    np.testing.assert_allclose(table.loc["m", ["loss", "expected"]], [(2 + 20) / 2, (4 + 4) / 2])
+
+
+@pytest.mark.parametrize("count", [3, 30])
+def test_plain_numbers_suit_functions_of_either_kind(count):
+    actions = np.arange(count)
+    for function in (lambda y, a: y * max(a, 1), lambda y, a: y * a.clip(min=1)):
+        table = bd.evaluate({"m": actions}, np.ones(count), function, n_draws=10)
+        assert table["loss"].item() == pytest.approx((count - 1) / 2 + 1 / count)
