@@ -1,6 +1,5 @@
 """Choosing a number: an estimate, an order, a price or a bid."""
 
-import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any, Literal
@@ -9,8 +8,7 @@ import numpy as np
 import xarray as xr
 
 from bayes_decisions.decision.action_losses import VALUE, ActionLosses, FormulaLosses
-from bayes_decisions.decision.assessing import Rules, assess
-from bayes_decisions.decision.blocks import Job
+from bayes_decisions.decision.assessing import assess
 from bayes_decisions.decision.function_losses import FunctionLosses
 from bayes_decisions.decision.intervals import Interval
 from bayes_decisions.decision.optimum import Optimum, without_action
@@ -18,9 +16,7 @@ from bayes_decisions.decision.probing import fit_blocks
 from bayes_decisions.decision.problem import Problem
 from bayes_decisions.decision.reading import Options, add_case_arrays, function_problem, one_of
 from bayes_decisions.decision.reject import Reject
-from bayes_decisions.decision.running import run
-from bayes_decisions.decision.search.kernel import EXAMPLES, HIGH, LOW, Search, open_range
-from bayes_decisions.decision.search.nodes import POOLED
+from bayes_decisions.decision.search.kernel import EXAMPLES, HIGH, LOW, SearchRules, open_range, search
 from bayes_decisions.decision.search.sample import FEWEST_NODES
 from bayes_decisions.draws.checks import check_number, check_numeric
 from bayes_decisions.draws.layout import Layout
@@ -29,9 +25,6 @@ from bayes_decisions.draws.source import Source, read_source
 from bayes_decisions.errors import InputError
 from bayes_decisions.losses.criteria import Criterion
 from bayes_decisions.losses.functions import Linex, LossFunction, Minkowski, Pinball
-
-#: Up to this many outcomes in all, a search costs so little that it can be lavish.
-_SMALL = 2**17
 
 
 def optimize(
@@ -111,7 +104,6 @@ def optimize(
     >>> best.choice.values.tolist(), best.expected_utility.values.round(1).tolist()
     ([8.0, 31.0], [16.0, 72.2])
     """
-    rules = Rules(Interval(ci_prob, ci_kind), reject, criterion)
     options = Options(
         actions=[0],
         reject=reject,
@@ -126,6 +118,7 @@ def optimize(
     )
     given, name = one_of(loss, utility)
     _check_options(given, name, integer, grid, reject)
+    rules = SearchRules(Interval(ci_prob, ci_kind), reject, criterion, bool(integer), int(grid))
     source = read_source(draws, **options.where)
     if ACTION in source.values.dims:
         raise InputError(
@@ -133,12 +126,12 @@ def optimize(
             "pass the parameters' draws and compute the outcome of an action inside the loss."
         )
     if type(given) in (Minkowski, Pinball, Linex):
-        problem = _built_in_problem(source, given, bounds, bool(integer), options)
+        problem = _built_in_problem(source, given, bounds, rules.integer, options)
     else:
-        problem = _custom_problem(source, given, name, bounds, bool(integer), options)
+        problem = _custom_problem(source, given, name, bounds, rules.integer, options)
     problem = add_case_arrays(problem, options)
 
-    found = _search(problem, criterion, bool(integer), int(grid))
+    found = search(problem, rules)
     problem = problem.adding(**{VALUE: found["best"].variable})
     assessed = without_action(assess(problem, rules))
     layout = problem.cases.layout
@@ -231,12 +224,3 @@ def _fineness(problem: Problem) -> int:
     if any(a.dtype.kind != "f" for a in problem.cases.arrays.values() if REPLICATE in a.dims):
         return 1
     return max(1, min(4096, 2**16 // layout.n_draws) // layout.sizes[REPLICATE])
-
-
-def _search(problem: Problem, criterion: Criterion | None, integer: bool, grid: int) -> dict[str, xr.DataArray]:
-    losses, layout = problem.losses, problem.cases.layout
-    assert isinstance(losses, ActionLosses | FormulaLosses)
-    width = max(losses.width(problem.cases), POOLED if losses.nodes == "continuous" else 1)
-    thorough = math.prod(layout.shape(layout.case_dims)) * width <= _SMALL
-    kernel = Search(losses=losses, criterion=criterion, integer=integer, grid=grid, thorough=thorough)
-    return run(Job(kernel, kernel.outputs(), max(width, grid), losses.threaded), problem.cases)

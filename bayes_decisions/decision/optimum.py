@@ -13,6 +13,7 @@ from bayes_decisions.decision.assessing import Fields, assess
 from bayes_decisions.decision.doubts import count_cases
 from bayes_decisions.decision.problem import Problem
 from bayes_decisions.decision.result import Field, Result
+from bayes_decisions.decision.search.kernel import SearchRules, search
 from bayes_decisions.draws.checks import check_finite, check_numeric
 from bayes_decisions.draws.names import ACTION
 from bayes_decisions.errors import InputError
@@ -51,6 +52,17 @@ class Optimum(Result):
 
     _columns = ("choice_mcse", "at_bound")
     _shown = ("choice_mcse",)
+
+    _rules: SearchRules
+
+    @property
+    def integer(self) -> bool:
+        """Whether only whole numbers were open."""
+        return self._rules.integer
+
+    def _search(self, problem: Problem) -> Fields:
+        """``best``, ``choice_mcse`` and ``at_bound`` of a variant of this problem, under the same rules."""
+        return search(problem, self._rules)
 
     def _doubts(self) -> list[str]:
         doubts = super()._doubts()

@@ -60,7 +60,7 @@ class Task:
             found = (loss or self.formula._of_error)(error, *parameters)
             return np.minimum(found, HUGE, out=found)
 
-        return Objective(losses, weighting, self.criterion, CALL_VALUES // 4)
+        return Objective(losses, weighting, self.criterion, CALL_VALUES // 8)
 
 
 def solve(task: Task) -> Estimate:

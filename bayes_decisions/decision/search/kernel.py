@@ -1,17 +1,23 @@
 """The block kernel of `optimize`: from the draws of some cases to their best actions."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 import xarray as xr
 
 from bayes_decisions.decision.action_losses import ActionLosses, FormulaLosses, finer_block, finite_outcomes
-from bayes_decisions.decision.blocks import Block, Output
+from bayes_decisions.decision.assessing import Rules
+from bayes_decisions.decision.blocks import BLOCK_VALUES, Block, Job, Output
 from bayes_decisions.decision.probing import check_reach
+from bayes_decisions.decision.problem import Problem
+from bayes_decisions.decision.running import run
 from bayes_decisions.decision.search.built_in import HINTS, Estimate, Task, solve
-from bayes_decisions.decision.search.objective import Objective
+from bayes_decisions.decision.search.nodes import POOLED
+from bayes_decisions.decision.search.objective import CALL_VALUES, Objective
 from bayes_decisions.decision.search.sample import Sample, Weighting
-from bayes_decisions.decision.search.scanning import Effort, Range, minimise
+from bayes_decisions.decision.search.scanning import Effort, Found, Range, minimise
+from bayes_decisions.decision.search.shortcuts import LONG, Shortcuts, beside_outcomes
 from bayes_decisions.decision.search.smoothing import smoothed
 from bayes_decisions.decision.search.stability import choice_error
 from bayes_decisions.decision.search.trials import Trials
@@ -25,6 +31,29 @@ from bayes_decisions.losses.criteria import ChanceConstraint, Criterion
 LOW, HIGH = "lower_bound", "upper_bound"
 #: Where in the range a function is first tried: at no round number, and in a different place for each case.
 EXAMPLES = np.array([0.381966, 0.723607])
+#: Up to this many outcomes in all, a search costs so little that it can be lavish.
+_SMALL = 2**17
+
+
+@dataclass(frozen=True)
+class SearchRules(Rules):
+    """How to choose and report, with which actions are open and how finely they are scanned."""
+
+    integer: bool = False
+    grid: int = 201
+
+
+def search(problem: Problem, rules: SearchRules) -> dict[str, xr.DataArray]:
+    """The fields ``best``, ``choice_mcse`` and ``at_bound``. They are lazy if the problem is."""
+    losses, layout = problem.losses, problem.cases.layout
+    assert isinstance(losses, ActionLosses | FormulaLosses)
+    width = losses.width(problem.cases)
+    thorough = losses.nodes != "continuous" and math.prod(layout.shape(layout.case_dims)) * width <= _SMALL
+    width = max(width, POOLED * min(layout.n_draws, 12)) if losses.nodes == "continuous" else width
+    kernel = Search(losses=losses, criterion=rules.criterion, integer=rules.integer, grid=rules.grid, thorough=thorough)
+    # The user's function gets larger blocks, over which xarray's cost for each call spreads.
+    width = max(width if losses.threaded else width * BLOCK_VALUES // CALL_VALUES, 8 * rules.grid)
+    return run(Job(kernel, kernel.outputs(), width, losses.threaded), problem.cases)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +77,7 @@ class Search:
             if isinstance(self.losses, FormulaLosses):
                 best, error = self._built_in(self.losses, finer_block(block, self.losses.fineness), span)
             else:
-                check_reach(self.losses, block)
+                check_reach(self.losses, _corner(block))
                 best, error = self._custom(self.losses, finer_block(block, self.losses.fineness), span)
         at_bound = ((best == span.low) | (best == span.high)) & (span.low < span.high)
         return {"best": best, "choice_mcse": error, "at_bound": at_bound}
@@ -61,17 +90,34 @@ class Search:
     def _custom(self, losses: ActionLosses, block: Block, span: Range) -> Estimate:
         examples = span.nearest(span.low[:, None] + (span.high - span.low)[:, None] * EXAMPLES)
         trials, weighting = Trials(losses, block, examples), Weighting.of(block, losses.nodes)
-        objective = on_draws = Objective(trials.on_draws(), weighting, self.criterion)
-        sample, hints, scan = _one_outcome(losses, block, weighting), None, None
-        if sample is not None:
-            hints = sample.pool.quantiles(HINTS)
-            # A chance constraint is judged on the very outcomes on which the result reports it.
-            exact = isinstance(self.criterion, ChanceConstraint) and weighting.continuous
-            if not exact and trials.takes_pools(sample.flat):
-                objective = Objective(trials.on_pool(sample.pool.values), sample.pool.weighting, self.criterion)
-        found = minimise(objective, span, Effort.of(self.grid, self.thorough), hints, scan)
-        found = smoothed(objective, found, span)
-        return found.best, choice_error(on_draws, found, span)
+        on_draws, effort = Objective(trials.on_draws(), weighting, self.criterion), Effort.of(self.grid, self.thorough)
+        sample = _one_outcome(losses, block, weighting)
+        # A chance constraint is judged on the very outcomes on which the result reports it.
+        exact = isinstance(self.criterion, ChanceConstraint) and weighting.continuous
+        if sample is None or exact or not trials.takes_pools(sample.flat):
+            hints = None if sample is None else sample.pool.quantiles(HINTS)
+            found = smoothed(on_draws, minimise(on_draws, span, effort, hints), span)
+        else:
+            found = self._on_pool(trials, sample, span, effort)
+            if weighting.continuous and weighting.draws > 1:
+                batches = sample.batched()
+                on_draws = Objective(trials.on_batches(batches.values), batches.weighting, self.criterion)
+        return found.best, choice_error(on_draws, found, span, weighting.draws)
+
+    def _on_pool(self, trials: Trials, sample: Sample, span: Range, effort: Effort) -> Found:
+        pool = sample.pool
+        objective = Objective(trials.on_pool(pool.values), pool.weighting, self.criterion)
+        long = not (self.thorough or self.criterion or sample.discrete) and pool.values.shape[-1] >= LONG
+        helper = Shortcuts(pool, objective, trials.on_pool) if long else None
+        hints = pool.quantiles(HINTS)
+        if helper is not None:
+            # Where the grid already resolves the outcomes, hints would only narrow the dip that is searched in full.
+            resolved = 8 * (span.high - span.low) / self.grid < hints[:, 8] - hints[:, 4]
+            hints = np.where(resolved[:, None], span.low[:, None], hints)
+        found = minimise(objective, span, effort, hints, helper)
+        if pool.continuous:
+            return smoothed(objective, found, span)
+        return beside_outcomes(objective, pool, found, span) if self.thorough and not span.integer else found
 
 
 def open_range(low: np.ndarray, high: np.ndarray, integer: bool, finite: bool, where: Block | Layout) -> Range:
@@ -93,6 +139,12 @@ def open_range(low: np.ndarray, high: np.ndarray, integer: bool, finite: bool, w
             )
             raise InputError(f"bounds ({start!r}, {end!r}){place} {fault}.")
     return Range(np.ravel(first), np.ravel(last), integer)
+
+
+def _corner(block: Block) -> Block:
+    """A few of the cases, on which a function that is no loss can be refused before a long search."""
+    cut = {dim: slice(span.start, min(span.stop, span.start + 2)) for dim, span in block.window.items()}
+    return replace(block, window=cut | {dim: block.window[dim] for dim in block.cases.whole})
 
 
 def _sample(block: Block, name: str, weighting: Weighting, nodes: str | None) -> Sample:

@@ -66,14 +66,16 @@ class Distributions:
         return steps
 
 
-def pool_nodes(values: np.ndarray, chance: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    """The mixture of the draws' distributions, as `POOLED` ascending nodes (case, node) and their shares.
+def pool_nodes(
+    values: np.ndarray, chance: np.ndarray, weights: np.ndarray | None, gaps: int, size: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The mixture of the draws' distributions, as `size` ascending nodes (case, node) and their shares.
 
     `values` and `chance` are (case, draw, node), and `weights` (case, draw). The mixture's distribution
-    function is found at knots that lie as the nodes do, and interpolated between them.
+    function is found at knots that lie as the nodes do, and interpolated across the `gaps` between them.
     """
     cases, draws, nodes = values.shape
-    knots = _knots(values, 128 if draws > 1024 else 256 if draws > 128 else 1024)
+    knots = _knots(values, gaps)
     # Each half is summed from its own tail, which keeps the digits of tiny shares.
     side = np.where(np.arange(knots.shape[-1]) < knots.shape[-1] // 2, 1.0, -1.0)
     weights = np.full((1, draws), 1 / draws) if weights is None else weights
@@ -87,7 +89,7 @@ def pool_nodes(values: np.ndarray, chance: np.ndarray, weights: np.ndarray | Non
         tails += np.einsum("cdk,cd->ck", special.ndtr(scores, out=scores), weights[:, some])
     scores = np.maximum.accumulate(side * special.ndtri(tails.clip(_TINY, 1 - 1e-16)), axis=-1)
 
-    parts = POOLED // (knots.shape[-1] - 1)
+    parts = size // gaps
     t, width, rise = np.arange(parts) / parts, np.diff(knots), np.diff(scores)
     early, late = _parabolic_slopes(width, rise)
     edges = _joined(scores[:, :-1, None] + rise[..., None] * _ease(t, early[..., None], late[..., None]), scores)

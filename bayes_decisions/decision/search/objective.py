@@ -13,7 +13,7 @@ INFEASIBLE = 1e300
 #: Losses are cut off here, so that an overflow far from the optimum is merely a bad score.
 HUGE = 1e290
 #: Losses computed at once. The user's function pays xarray's fixed cost for each call.
-CALL_VALUES = 2**19
+CALL_VALUES = 2**20
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,7 @@ def densest_stretch(sample: Sample) -> tuple[np.ndarray, np.ndarray, np.ndarray]
     values, rows = pool.values, np.arange(len(pool.values))
     count = 1 / np.vecdot(weighting.shares, weighting.shares)
     best, ends = np.full(len(values), -np.inf), np.zeros((3, len(values)))
+    before = pool.reached[: len(pool.shares)] - pool.shares / 2
     for halvings in range(1, 11):
         share = 0.5**halvings
         if weighting.continuous:
@@ -41,12 +42,10 @@ def densest_stretch(sample: Sample) -> tuple[np.ndarray, np.ndarray, np.ndarray]
             trust = np.where(enough, 1 / (1 + _CAUTION / np.sqrt(share * count)), 0)
         if not trust.any():
             break
-        reached = pool.reached[: len(pool.shares)]
-        before = reached - pool.shares
-        last = first_reaching(reached, before + share * (1 + 1e-9))
-        held = np.take_along_axis(reached, last, axis=-1) - before
+        last = first_reaching(before, before + share * (1 - 1e-9))
+        held = np.take_along_axis(before, last, axis=-1) - before
         width = np.take_along_axis(values, last, axis=-1) - values
-        density = np.where((held >= share) & (pool.shares > 0), (held - pool.shares) / np.maximum(width, 1e-300), 0)
+        density = np.where((held > share * 0.99) & (pool.shares > 0), held / np.maximum(width, 1e-300), 0)
         first = density.argmax(axis=-1)
         bound = np.where(trust > 0, density[rows, first] * trust, -np.inf)
         below = np.broadcast_to(before, values.shape)[rows, first] / share
@@ -72,7 +71,7 @@ def least_among_outcomes(pool: Pool, q: np.ndarray, span: Range) -> Found:
 
     def risk(rows: np.ndarray, at: np.ndarray, run: np.ndarray | None = None) -> np.ndarray:
         """The risk of the outcomes `at`, or the part of it that is due to the outcomes `run` (row, position)."""
-        found, step = np.empty(len(rows)), max(1, CALL_VALUES // 8 // (size if run is None else run.shape[-1]))
+        found, step = np.empty(len(rows)), max(1, CALL_VALUES // 16 // (size if run is None else run.shape[-1]))
         shares = np.broadcast_to(pool.shares, pool.values.shape)
         for some in (slice(start, start + step) for start in range(0, len(rows), step)):
             among = rows[some] if run is None else (rows[some, None], np.minimum(run[some], size - 1))

@@ -17,6 +17,8 @@ from bayes_decisions.draws.weights import average
 _SLACK = 1e-12
 #: Fewer continuous nodes than this cannot be interpolated.
 FEWEST_NODES = 5
+#: Runs of draws from which a Monte Carlo error is had, and the knots of each, which need less accuracy.
+_BATCHES, _BATCH_KNOTS = 24, 64
 
 
 @dataclass(frozen=True)
@@ -80,10 +82,14 @@ class Weighting:
 
 @dataclass(frozen=True)
 class Pool:
-    """Each case's outcomes in ascending order (case, outcome), with shares that sum to 1."""
+    """Each case's outcomes in ascending order (case, outcome), with shares that sum to 1.
+
+    `continuous` ones are fine nodes that stand for a density.
+    """
 
     values: np.ndarray
     shares: np.ndarray
+    continuous: bool = False
 
     @cached_property
     def reached(self) -> np.ndarray:
@@ -94,7 +100,7 @@ class Pool:
     @property
     def weighting(self) -> Weighting:
         """The outcomes as the replicates of one draw."""
-        return Weighting(self.shares[..., None])
+        return Weighting(self.shares[..., None], continuous=self.continuous)
 
     def positions(self, levels: np.ndarray) -> np.ndarray:
         """Where the distribution function first reaches `levels` (case, level)."""
@@ -173,14 +179,30 @@ class Sample:
         moving = self.weighting.within(np.pad(steps != 0, [(0, 0), (1, 0), (0, 0)], mode="edge").astype(float))
         return one_way & (moving.mean(axis=-1) > 0.999)
 
-    def _interpolated(self) -> Pool:
-        values, shares = np.empty((2, len(self.values), POOLED))
-        step = max(1, BLOCK_VALUES // 8 // max(POOLED, self.weighting.size))
+    def batched(self) -> "Sample":
+        """Continuous nodes with each run of draws pooled into one, whose nodes are too close to pass for noise."""
+        weighting, count = self.weighting, min(self.weighting.draws, _BATCHES)
+        weights = np.full((1, weighting.draws), 1 / weighting.draws) if weighting.weights is None else weighting.weights
+        pools, masses = [], []
+        for run in np.array_split(np.arange(weighting.draws), count):
+            masses.append(weights[:, run].sum(axis=-1, keepdims=True))
+            chance = weighting.chance[..., run] if weighting.chance.shape[-1] > 1 else weighting.chance
+            within = (weights[:, run] + 1e-300) / (masses[-1] + len(run) * 1e-300)
+            part = Sample(self.values[..., run], Weighting(chance, within, len(run)))
+            pools.append(part._interpolated(POOLED // 2, _BATCH_KNOTS))
+        values, chance = (np.stack([getattr(pool, name) for pool in pools], axis=-1) for name in ("values", "shares"))
+        return Sample(values, Weighting(chance, np.concatenate(masses, axis=-1), count, 1, continuous=True))
+
+    def _interpolated(self, size: int = POOLED, knots: int | None = None) -> Pool:
+        draws = self.weighting.draws
+        knots = knots or (128 if draws > 1024 else 256 if draws > 128 else 1024)
+        values, shares = np.empty((2, len(self.values), size))
+        step = max(1, BLOCK_VALUES // 8 // max(size, self.weighting.size))
         for start in range(0, len(values), step):
             rows = slice(start, start + step)
             part = self.rows(rows)
-            values[rows], shares[rows] = pool_nodes(*part.by_draw(), part.weighting.weights)
-        return Pool(values, shares)
+            values[rows], shares[rows] = pool_nodes(*part.by_draw(), part.weighting.weights, knots, size)
+        return Pool(values, shares, continuous=True)
 
 
 def pick(array: Any, rows: Any) -> Any:

@@ -6,6 +6,7 @@ does not depend on which others are beside it.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -56,7 +57,7 @@ class Effort:
 
     @classmethod
     def of(cls, grid: int, thorough: bool) -> "Effort":
-        return cls(grid, 5, (16,) + (8,) * 9) if thorough else cls(grid, 3, (4, 2, 2))
+        return cls(grid, 5, (16,) + (8,) * 9) if thorough else cls(grid, 3, (2, 2))
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,16 @@ class Found:
 
     best: np.ndarray
     rival: np.ndarray
+
+
+class Helper(Protocol):
+    """Quicker ways through the two stages of a search."""
+
+    def scan(self, points: np.ndarray) -> np.ndarray:
+        """The scores of the grid: exact for its best point, and above that for the others."""
+
+    def finish(self, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The best action of one dip a case and its score, which is NaN where it was not found."""
 
 
 def grid_points(span: Range, count: int, hints: np.ndarray | None = None) -> np.ndarray:
@@ -79,17 +90,19 @@ def grid_points(span: Range, count: int, hints: np.ndarray | None = None) -> np.
 
 
 def minimise(
-    score: Score, span: Range, effort: Effort, hints: np.ndarray | None = None, scan: Score | None = None
+    score: Score, span: Range, effort: Effort, hints: np.ndarray | None = None, helper: Helper | None = None
 ) -> Found:
-    """The action of least score in each case; the lowest of those that tie. `scan` scores the grid, if given."""
+    """The action of least score in each case; the lowest of those that tie."""
     points = grid_points(span, effort.grid, hints)
-    scores = (scan or score)(points)
+    scores = score(points) if helper is None else helper.scan(points)
     places, alive = _dips(points, scores, effort.dips)
     x, f = _brackets(points[:, None], scores[:, None], places)
-    if scan is not None:
+    if helper is not None:
         f[..., 1] = score(x[..., 1])
     for done in range(_MOST_ROUNDS):
         lead = _lead(x[..., 1], f[..., 1])
+        if helper is not None and not span.integer and done in (0, len(effort.cuts)):
+            _finish(helper, x, f, lead)
         # A dip may still win if it can fall by as much again as its sides stand above it.
         hopeful = (2 * f[..., 1] - f.max(axis=-1) <= f[..., 1].min(axis=-1, keepdims=True)) | (done < 2)
         leading = np.arange(x.shape[1]) == lead[:, None]
@@ -151,6 +164,15 @@ def _closed(x: np.ndarray, f: np.ndarray, integer: bool, done: int) -> np.ndarra
     gentle = np.minimum(f[..., 0], f[..., 2]) - f[..., 1] <= 1e-9 * size
     narrow = width <= np.where(gentle, _NARROW, 2 * np.finfo(float).eps) * abs(x[..., 1])
     return narrow | ((depth <= _SHALLOW * size) & (done > 0))
+
+
+def _finish(helper: Helper, x: np.ndarray, f: np.ndarray, lead: np.ndarray) -> None:
+    """Close the leading brackets in place, where the helper can."""
+    rows = np.arange(len(x))
+    if (x[rows, lead, 0] < x[rows, lead, 2]).any():
+        best, least = helper.finish(x[rows, lead, 0], x[rows, lead, 2])
+        done = least <= f[rows, lead, 1] + ROUNDING * abs(least)
+        x[rows[done], lead[done]], f[rows[done], lead[done]] = best[done, None], least[done, None]
 
 
 def _close_in(score: Score, span: Range, x: np.ndarray, f: np.ndarray, working: np.ndarray, cuts: int) -> None:

@@ -1,6 +1,6 @@
-"""Seeing through the ripple that continuous nodes leave in a risk, where the draws cannot be pooled.
+"""Seeing through the ripple that continuous nodes leave in a risk.
 
-A loss with a jump makes each draw's risk a staircase, and the draws' staircases average to a smooth curve with
+A loss with a jump makes the risk over nodes a staircase, which many draws or fine nodes turn into a smooth curve with
 a little noise on it. The lowest point of that noise is far less accurate than that of a curve fitted through it.
 """
 
@@ -11,38 +11,64 @@ import numpy as np
 from bayes_decisions.decision.losses import replicate_noise
 from bayes_decisions.decision.search.objective import Objective
 from bayes_decisions.decision.search.scanning import Found, Range
-from bayes_decisions.losses.criteria import Atoms
+from bayes_decisions.losses.criteria import Atoms, ChanceConstraint
 
-#: The fit spans the actions whose risk is within this many times the noise of the least.
-_RISE = 150
-_POINTS = np.linspace(-1, 1, 41)
-_BASIS = np.polynomial.legendre.legvander(_POINTS, 4)
+#: The fit spans the actions whose risk is within this many times the noise of the least; the widest that fits is used.
+_RISES = (25, 100, 400)
+#: Uneven steps, so that no ripple can pass for a slow wave.
+_POINTS = (np.arange(48) + (np.arange(48) ** 2 * 0.618034) % 1) / 24 - 1
+_BASIS = np.polynomial.legendre.legvander(_POINTS, 5)
 _FIT = np.linalg.pinv(_BASIS)
 _FINE = np.linspace(-1, 1, 2001)
 
 
 def smoothed(objective: Objective, found: Found, span: Range) -> Found:
-    """The optimum of a quartic through the risk nearby, where it fits as well as the nodes' noise allows."""
-    weighting, best = objective.weighting, found.best
-    if not weighting.continuous or objective.criterion is not None or span.integer:
+    """The optimum of a polynomial through the risk nearby, where it fits as well as the nodes' noise allows."""
+    if not objective.weighting.continuous or isinstance(objective.criterion, ChanceConstraint) or span.integer:
         return found
-    loss = objective.loss(best[:, None])[:, 0]
-    means = weighting.within(loss)
-    least, variance = weighting.mean(means), replicate_noise(Atoms(loss, weighting.chance), means, "continuous")
-    noise = np.sqrt((variance * (weighting.draws**-2.0 if weighting.weights is None else weighting.weights**2)).sum(-1))
-    if not (rough := noise > 1e-9 * abs(least)).any():
-        return found
-    reach = (span.high - span.low) / 32
-    for _ in range(8):
-        rise = objective(span.nearest(best[:, None] + reach[:, None] * [-1, 1])).mean(axis=-1) - least
-        factor = np.divide(_RISE * noise, rise, out=np.full(len(best), 16.0), where=rise > 0)
-        reach = np.minimum(reach * np.sqrt(factor.clip(1e-4, 16)), span.high - span.low)
-    low, high = span.nearest(best - reach)[:, None], span.nearest(best + reach)[:, None]
-    risks = objective(span.nearest(low + (high - low) * (_POINTS + 1) / 2)) - least[:, None]
-    terms = np.vecdot(risks[:, None], _FIT)
-    misfit = np.sqrt(np.mean((np.vecdot(terms[:, None], _BASIS) - risks) ** 2, axis=-1))
-    curve = np.polynomial.legendre.legval(_FINE, terms.T)
-    fitted = span.nearest(low[:, 0] + (high - low)[:, 0] * (_FINE[curve.argmin(axis=-1)] + 1) / 2)
-    # A jump or a kink in the action itself is no noise: the curve misses it, or its optimum is plainly worse.
-    trusted = rough & (misfit < 3 * noise) & (objective(fitted[:, None])[:, 0] - least < 5 * noise)
-    return replace(found, best=np.where(trusted, fitted, best))
+    best, least = found.best, objective(found.best[:, None])
+    noise = _noise(objective, best)[:, None]
+    # A smooth loss or a kink leaves a ripple too small to move the optimum.
+    working = noise[:, 0] > 1e-9 * abs(least[:, 0])
+    reach = np.repeat((span.high - span.low)[:, None] / 32, 2, axis=-1) * [-1, 1]
+    for rise in _RISES:
+        if not working.any():
+            break
+        for _ in range(7 if rise == _RISES[0] else 1):
+            reach = span.nearest(found.best[:, None] + reach) - found.best[:, None]
+            risen = objective(span.nearest(found.best[:, None] + reach)) - least
+            reach *= np.sqrt(
+                np.divide(rise * noise, risen, out=np.full(reach.shape, 4.0), where=risen > 0).clip(1e-4, 4)
+            )
+        ends = span.nearest(found.best[:, None] + reach)
+        fitted, misfit = _fit(objective, ends, least, span)
+        # A jump or a kink in the action itself is no noise: the curve misses it, or its optimum is plainly worse.
+        allowed = (3 if rise == _RISES[0] else 1.5) * noise[:, 0]
+        working &= (misfit < allowed) & ((objective(fitted[:, None]) - least) < 6 * noise)[:, 0]
+        best = np.where(working, fitted, best)
+    return replace(found, best=best)
+
+
+def _noise(objective: Objective, actions: np.ndarray) -> np.ndarray:
+    """The error that the gaps between nodes leave in the score of `actions`."""
+    weighting = objective.weighting
+    loss = objective.loss(actions[:, None])[:, 0]
+    if objective.criterion is not None:
+        # A criterion weighs some losses more than the mean does, and their ripple with them.
+        halves = [weighting.chance * (np.arange(loss.shape[1]) % 2 == parity)[:, None] for parity in (0, 1)]
+        rules = [replace(weighting, chance=half / half.sum(axis=1, keepdims=True)) for half in halves]
+        even, odd = (replace(objective, weighting=rule).terms(actions)[0] for rule in rules)
+        variance = (even - odd) ** 2 / 12
+    else:
+        variance = replicate_noise(Atoms(loss, weighting.chance), weighting.within(loss), "continuous")
+    return np.sqrt((variance * (weighting.draws**-2.0 if weighting.weights is None else weighting.weights**2)).sum(-1))
+
+
+def _fit(objective: Objective, ends: np.ndarray, least: np.ndarray, span: Range) -> tuple[np.ndarray, np.ndarray]:
+    """The lowest point of the polynomial between `ends` (case, 2), and how far the scores lie from it."""
+    low, half = ends[:, :1], np.diff(ends) / 2
+    scores = objective(span.nearest(low + half * (_POINTS + 1))) - least
+    terms = np.vecdot(scores[:, None], _FIT)
+    misfit = np.sqrt(np.mean((np.vecdot(terms[:, None], _BASIS) - scores) ** 2, axis=-1))
+    lowest = _FINE[np.polynomial.legendre.legval(_FINE, terms.T).argmin(axis=-1)]
+    return np.where(lowest == 1, ends[:, 1], span.nearest(low[:, 0] + half[:, 0] * (lowest + 1))), misfit

@@ -21,19 +21,20 @@ def spread_within(best: np.ndarray, error: np.ndarray, span: Range) -> np.ndarra
     return (moved - moved[:, :1]).std(axis=-1)
 
 
-def choice_error(objective: Objective, found: Found, span: Range) -> np.ndarray:
+def choice_error(objective: Objective, found: Found, span: Range, draws: int | None = None) -> np.ndarray:
     """The Monte Carlo error of any optimum, from how surely it beats the actions around it.
 
     An action at distance x that is worse by t standard errors wins with probability Φ(-t), and in a smooth
     dip it does so when the optimum moves by x / 2. So the error is x / 2t, taken on each side at a distance
-    where t is about 2. A rival dip adds its own chance of winning.
+    where t is about 2. A rival dip adds its own chance of winning. Where the objective runs over batches,
+    `draws` is the number of draws in all of them.
     """
     weighting = objective.weighting
     if not weighting.chains or weighting.draws < 2:
         return np.full(len(found.best), np.nan)
     contest = _Contest(objective, found.best)
     # Close by, the gaps between continuous nodes would pass for the sampler's noise.
-    aim = min(max(math.sqrt(weighting.draws) / 3, 2), 20) if weighting.continuous else 2
+    aim = min(max(math.sqrt(draws or weighting.draws) / 3, 2), 20) if weighting.continuous else 2
     (left, to_left), (right, to_right) = (_one_side(contest, span, side, aim) for side in (-1, 1))
     variance, apart = left + right, found.rival - found.best
     if (beyond := (apart > to_right) | (-apart > to_left)).any():
@@ -71,6 +72,7 @@ def _one_side(contest: _Contest, span: Range, side: int, aim: float) -> tuple[np
     best = contest.best
     room = best - span.low if side < 0 else span.high - best
     step, variance, working = (span.high - span.low) / 32, np.zeros(len(best)), room > 0
+    growing = np.zeros(len(best), bool)
     for _ in range(_ROUNDS):
         if not working.any():
             break
@@ -82,6 +84,7 @@ def _one_side(contest: _Contest, span: Range, side: int, aim: float) -> tuple[np
         moves = np.where(last_step & (lead > 0.5), chance * (1 - chance), np.where(barred, moves / 2, moves))
         variance = np.where(working, moves, variance)
         stuck = np.where(lead < aim, distance >= room, last_step)
-        working &= ~stuck & ((lead < 0.65 * aim) | (lead > 1.75 * aim))
+        working &= ~stuck & ((lead < 0.6 * aim) | ((lead > 2 * aim) & ~growing))
+        growing = lead < aim
         step = np.where(working, distance * (aim / lead.clip(aim / 16, aim * 64)) ** 0.75, step)
     return variance, step

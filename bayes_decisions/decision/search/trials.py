@@ -58,6 +58,11 @@ class Trials:
         pooled = self._pooled(values)
         return self._guarded(pooled, partial(self._refuse, pooled))
 
+    def on_batches(self, values: np.ndarray) -> Loss:
+        """The form for several pools a case: (case, outcome, batch)."""
+        pooled = self.on_pool(values.reshape(len(values), -1))
+        return lambda actions: pooled(actions).reshape(*actions.shape, *values.shape[1:])
+
     def _pooled(self, values: np.ndarray) -> Loss:
         given = self.call.outcome
         like = next(iter(given.values())) if isinstance(given, xr.Dataset) else given

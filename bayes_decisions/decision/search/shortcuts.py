@@ -1,0 +1,130 @@
+"""Fewer calls of the user's function on long pools of outcomes, for the same optimum.
+
+Most of a grid is plainly worse than its best point, and within a narrow dip most outcomes' losses are smooth in the
+action. Each shortcut checks itself against the risk over all outcomes, and gives way where the check fails.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.ndimage import maximum_filter1d
+
+from bayes_decisions.decision.losses import ROUNDING
+from bayes_decisions.decision.search.objective import Objective
+from bayes_decisions.decision.search.sample import Pool, first_reaching
+from bayes_decisions.decision.search.scanning import Effort, Found, Range, Score, minimise
+
+#: The shortest pool on which the shortcuts pay, and the number of strata that sketch one.
+LONG, _STRATA = 1024, 128
+_POINTS = np.linspace(0, 1, 5)
+_QUARTIC = np.linalg.inv(np.vander(_POINTS, increasing=True))
+
+
+@dataclass(frozen=True)
+class Shortcuts:
+    """`on_pool` gives the loss of trial actions for any outcomes (case, outcome), and `score` the risk over `pool`."""
+
+    pool: Pool
+    score: Objective
+    on_pool: Callable[[np.ndarray], Callable[[np.ndarray], np.ndarray]]
+
+    def scan(self, points: np.ndarray) -> np.ndarray:
+        """The risk of the `points` that could be the best, and an estimate for the others."""
+        estimate, slack = self._sketch(points)
+        rows = np.arange(len(points))[:, None]
+        first = estimate.argmin(axis=-1, keepdims=True)
+        scores, known = estimate.copy(), np.arange(points.shape[1]) == first
+        scores[rows, first] = self.score(points[rows, first])
+        self._fill(scores, points, wanted := (estimate - slack <= scores[rows, first]) & ~known)
+        misled = (abs(scores - estimate) > slack).any(axis=-1, keepdims=True)
+        self._fill(scores, points, misled & ~wanted & ~known)
+        return scores
+
+    def finish(self, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The best action of a narrow dip, and its risk; NaN where the dip is too wide or too rough for this.
+
+        The losses that are smooth across the dip add up to one quartic, and only the others are computed anew.
+        """
+        span, width = Range(low, high), (high - low)[:, None]
+        points = span.nearest(low[:, None] + width * _POINTS)
+        losses = [self.score.loss(points[:, [i]])[:, 0, :, 0] for i in range(len(_POINTS))]
+        change = np.vecdot(abs(losses[-1] - losses[0]), self.pool.shares)[:, None]
+        bend = abs(losses[0] + losses[4] - 4 * (losses[1] + losses[3]) + 6 * losses[2])
+        rough = bend > 1e-4 * change
+        # A kink leaves no fourth difference at a few places in the dip, but its neighbour's does.
+        rough[:, 1:-1] |= rough[:, :-2] | rough[:, 2:]
+        usable = (rough.sum(axis=-1) <= rough.shape[-1] // 8) & (width[:, 0] > 0)
+        if not usable.any():
+            return low, np.full(len(low), np.nan)
+        rough &= usable[:, None]
+        few, at = self._subset(rough)
+        rest = np.where(rough, 0, self.pool.shares)
+        sums = np.stack([np.vecdot(loss, rest) for loss in losses], axis=-1)
+        terms = np.vecdot((sums - sums[:, :1])[:, None], _QUARTIC).T[..., None]
+        exact = replace(self.score, loss=self.on_pool(few.values), weighting=few.weighting)
+
+        def risk(actions: np.ndarray) -> np.ndarray:
+            t = (actions - low[:, None]) / np.where(width > 0, width, 1)
+            return sums[:, :1] + np.polynomial.polynomial.polyval(t, terms, tensor=False) + exact(actions)
+
+        jumps = (few.shares > 0) & (bend.max(axis=-1, keepdims=True) > 2 * change)
+        hints = _before_jumps(few.values, np.stack([loss[at] for loss in losses]), jumps, span)
+        best = minimise(risk, span, Effort(9, 1, (4,)), hints).best[:, None]
+        true = self.score(best)
+        close = abs(true - risk(best)) <= 1e-5 * change + ROUNDING * abs(true)
+        return best[:, 0], np.where(usable & close[:, 0], true[:, 0], np.nan)
+
+    def _sketch(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The risk from the outcomes at the ends of strata, and how far off it can be if none hides a spike."""
+        pool, size = self.pool, self.pool.values.shape[-1]
+        ends = np.unique(np.rint((1 - np.cos(np.linspace(0, np.pi, _STRATA + 1))) / 2 * (size - 1)).astype(int))
+        own = pool.shares[:, ends]
+        inside = (np.add.reduceat(pool.shares, ends, axis=-1) - own)[:, :-1].clip(min=0)
+        shares = own + (np.pad(inside, [(0, 0), (1, 0)]) + np.pad(inside, [(0, 0), (0, 1)])) / 2
+        few = Pool(pool.values[:, ends], shares)
+        sketch = replace(self.score, loss=self.on_pool(few.values), weighting=few.weighting)
+        estimate, slack = [], []
+        for part in sketch.batches(points):
+            loss = sketch.loss(part)[..., 0]
+            estimate.append(np.vecdot(loss, shares[:, None]))
+            slack.append(np.vecdot(abs(np.diff(loss)), inside[:, None]))
+        risk = np.concatenate(estimate, axis=-1)
+        # Half of each stratum's step bounds a monotone loss. The rest, and the neighbours' steps, allow for turns.
+        return risk, 0.75 * maximum_filter1d(np.concatenate(slack, axis=-1), 9) + 1e-12 * abs(risk)
+
+    def _fill(self, scores: np.ndarray, points: np.ndarray, wanted: np.ndarray) -> None:
+        if count := wanted.sum(axis=-1).max():
+            at = np.arange(len(points))[:, None], np.argsort(~wanted, kind="stable")[:, :count]
+            scores[at] = np.where(wanted[at], self.score(points[at]), scores[at])
+
+    def _subset(self, chosen: np.ndarray) -> tuple[Pool, tuple[np.ndarray, np.ndarray]]:
+        """The chosen outcomes with their shares, filled up with others of no weight as in `Sample.merged`; and where."""
+        count = max(1, -(-int(chosen.sum(axis=-1).max()) // 64)) * 64
+        at = np.arange(len(chosen))[:, None], np.argsort(~chosen, kind="stable")[:, :count]
+        return Pool(self.pool.values[at], np.broadcast_to(self.pool.shares, chosen.shape)[at] * chosen[at]), at
+
+
+def beside_outcomes(score: Score, pool: Pool, found: Found, span: Range) -> Found:
+    """The optimum, or a better action just beside one of the nearest outcomes, which is where a bid's risk jumps."""
+    rows, best = np.arange(len(found.best))[:, None], found.best[:, None]
+    near = (first_reaching(pool.values, best) + np.arange(-48, 48)).clip(0, pool.values.shape[-1] - 1)
+    trials = span.nearest(np.concatenate([best, _either_side(pool.values[rows, near])], axis=-1))
+    scores = score(trials)
+    scores[:, 0] -= ROUNDING * abs(scores[:, 0])
+    return replace(found, best=trials[rows[:, 0], scores.argmin(axis=-1)])
+
+
+def _before_jumps(outcomes: np.ndarray, losses: np.ndarray, jumps: np.ndarray, span: Range) -> np.ndarray:
+    """Actions on the cheap side of the `outcomes` in the range, whose `losses` (point, case, outcome) may jump there."""
+    steps = np.diff(losses, axis=0)
+    upward = 2 * (steps.max(axis=0) + steps.min(axis=0)) > steps.sum(axis=0)
+    hints = np.where(upward, *np.split(_either_side(outcomes), 2, axis=-1))
+    hints = np.sort(np.where(jumps & (hints > span.low[:, None]) & (hints < span.high[:, None]), hints, np.inf))
+    return hints[:, : np.isfinite(hints).sum(axis=-1).max()]
+
+
+def _either_side(outcomes: np.ndarray) -> np.ndarray:
+    # Some way beyond the next float, so that the side survives the loss's own rounding.
+    gap = 1e-12 * abs(outcomes) + 1e-300
+    return np.concatenate([outcomes - gap, outcomes + gap], axis=-1)
