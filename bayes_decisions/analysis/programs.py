@@ -1,6 +1,7 @@
 """The integer program behind `allocate`: one option for each case, under linear limits. It knows no labels."""
 
 import math
+import time
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,6 +14,9 @@ from bayes_decisions.errors import InputError
 _ROUNDING = 1e-12
 #: HiGHS has absolute tolerances, so typical regrets and uses are scaled to this.
 _TYPICAL = 1e3
+#: The options, beside each case's cheapest, that the first and smallest program has.
+_CORE = 100
+_MOST_PLANES = 200
 _OPTIMAL, _OUT_OF_TIME, _INFEASIBLE = range(3)
 
 
@@ -46,6 +50,8 @@ class Program:
         """The best plan, or None if there is none; and how much better another may be, if time ran out."""
         if not self.excess(self.start).any():
             return self.start, 0.0
+        if (self.least_use() - self.limit > _ROUNDING * abs(self.use).sum(axis=(1, 2))).any():
+            return None, 0.0
         margin = np.zeros(len(self.limit))
         while True:
             plan, gap = self._solve(self.limit - margin)
@@ -65,31 +71,32 @@ class Program:
         return kept
 
     def _solve(self, limit: np.ndarray) -> tuple[np.ndarray | None, float]:
-        """The unknowns are the moves away from `start` that save some of a limit."""
-        rows = np.arange(len(self.start))
-        change = self.use - self.use[:, rows, self.start, None]
-        case, option = np.nonzero(np.isfinite(self.loss) & (change < 0).any(axis=0))
-        if not case.size:
-            return None, 0.0
-        regret, change = (self.loss[case, option] - self.loss[case, self.start[case]]), change[:, case, option]
-        unit, units = _unit(regret), np.array([_unit(row) for row in change])
-        limits = [scipy.optimize.LinearConstraint(change / units[:, None], ub=(limit - self.used(self.start)) / units)]
-        if (shared := np.bincount(case)[case] > 1).any():
-            places = np.unique(case[shared], return_inverse=True)[1], np.flatnonzero(shared)
-            one_each = scipy.sparse.csr_array((np.ones(shared.sum()), places), (places[0].max() + 1, len(case)))
-            limits.append(scipy.optimize.LinearConstraint(one_each, ub=1))
-        options = {"mip_rel_gap": 0, "time_limit": self.time_limit, "presolve": False}
-        found = scipy.optimize.milp(regret / unit, integrality=1, bounds=(0, 1), constraints=limits, options=options)
-        if found.status == _INFEASIBLE:
-            return None, 0.0
-        if found.x is None or found.status not in (_OPTIMAL, _OUT_OF_TIME):
-            fix = (
-                "Raise time_limit=." if found.status == _OUT_OF_TIME else "Are some losses or amounts vastly too large?"
-            )
-            raise InputError(f"allocate found no plan within the limits. {fix} HiGHS says: {found.message}")
-        plan, moved = self.start.copy(), found.x > 0.5
-        plan[case[moved]] = option[moved]
-        return plan, 0.0 if found.status == _OPTIMAL else (found.fun - max(found.mip_dual_bound, 0)) * unit
+        """Solve among the options that can be in the best plan, which in a large problem leaves few cases open.
+
+        At any prices for the limits, a plan's loss is at least a bound plus the premiums of its options. So an option
+        whose premium is more than a known plan's lead over the bound is in no better plan.
+        """
+        rows, deadline = np.arange(len(self.start)), time.monotonic() + self.time_limit
+        regret = self.loss - self.loss[rows, self.start, None]
+        premium, bound = _premiums(regret, self.use, limit)
+        ranked = np.sort(premium[np.isfinite(premium)])[len(rows) :]
+        size, best, least = _CORE, None, np.inf
+        while True:
+            cut = min(ranked[size] if size < len(ranked) else np.inf, max(least - bound, 0) * (1 + 1e-9))
+            seconds = max(deadline - time.monotonic(), self.time_limit / 10)
+            plan, gap = _by_highs(np.where(premium <= cut, regret, np.inf), self.use, limit, seconds)
+            if (
+                plan is None
+                and best is None
+                and bound > regret.max(axis=-1, where=np.isfinite(regret), initial=0).sum()
+            ):
+                return None, 0.0
+            if plan is not None and regret[rows, plan].sum() < least:
+                best, least = plan, regret[rows, plan].sum()
+            unseen = 0.0 if size >= len(ranked) else least - bound - cut
+            if unseen <= 0 or gap > 0:
+                return best, max(gap, unseen, 0.0)
+            size *= 4
 
     def _without_idle_moves(self, plan: np.ndarray) -> np.ndarray:
         """Put back the cases that moved at no loss and for no need."""
@@ -99,6 +106,58 @@ class Program:
             if (extra <= room).all():
                 plan[case], room = self.start[case], room - extra
         return plan
+
+
+def _premiums(regret: np.ndarray, use: np.ndarray, limit: np.ndarray) -> tuple[np.ndarray, float]:
+    """What each option costs beyond its case's cheapest, and the bound, at the prices that make that bound highest.
+
+    The prices come from cutting planes. Poor ones would cost time, never exactness.
+    """
+    rows, unit = np.arange(len(regret)), _unit(regret[np.isfinite(regret)])
+    units = np.array([_unit(amounts) for amounts in use])
+    prices, planes, heights, bound = np.zeros(len(limit)), [], [], -np.inf
+    for _ in range(_MOST_PLANES if np.isfinite(regret).sum() - len(rows) > _CORE else 1):
+        priced = regret + np.tensordot(prices, use, 1)
+        plan = priced.argmin(axis=-1)
+        over, total = use[:, rows, plan].sum(axis=-1) - limit, regret[rows, plan].sum()
+        if total + prices @ over > bound:
+            premium, bound = priced - priced[rows, plan, None], total + prices @ over
+        planes.append([1, *(-over / units)])
+        heights.append(total / unit)
+        top = scipy.optimize.linprog(
+            [-1, *np.zeros(len(limit))], planes, heights, bounds=[(None, None), *[(0, 1e6)] * len(limit)]
+        )
+        if not top.success or -top.fun * unit - bound <= 1e-3 * unit:
+            break
+        prices = top.x[1:] * unit / units
+    return premium, bound - _ROUNDING * abs(bound)
+
+
+def _by_highs(loss: np.ndarray, use: np.ndarray, limit: np.ndarray, seconds: float) -> tuple[np.ndarray | None, float]:
+    """The best plan and its gap. The unknowns are the moves from each case's best option that save some of a limit."""
+    rows, plan = np.arange(len(loss)), loss.argmin(axis=-1)
+    change, room = use - use[:, rows, plan, None], limit - [math.fsum(amounts) for amounts in use[:, rows, plan]]
+    room += _ROUNDING / 2 * abs(limit)
+    case, option = np.nonzero(np.isfinite(loss) & (change < 0).any(axis=0))
+    if not case.size:
+        return (plan if (room >= 0).all() else None), 0.0
+    regret, change = loss[case, option] - loss[case, plan[case]], change[:, case, option]
+    unit, units = _unit(regret), np.array([_unit(amounts) for amounts in change])
+    limits = [scipy.optimize.LinearConstraint(change / units[:, None], ub=room / units)]
+    if (shared := np.bincount(case)[case] > 1).any():
+        places = np.unique(case[shared], return_inverse=True)[1], np.flatnonzero(shared)
+        one_each = scipy.sparse.csr_array((np.ones(shared.sum()), places), (places[0].max() + 1, len(case)))
+        limits.append(scipy.optimize.LinearConstraint(one_each, ub=1))
+    options = {"mip_rel_gap": 0, "time_limit": seconds, "presolve": False}
+    found = scipy.optimize.milp(regret / unit, integrality=1, bounds=(0, 1), constraints=limits, options=options)
+    if found.status == _INFEASIBLE:
+        return None, 0.0
+    if found.x is None or found.status not in (_OPTIMAL, _OUT_OF_TIME):
+        fix = "Raise time_limit=." if found.status == _OUT_OF_TIME else "Are some losses or amounts vastly too large?"
+        raise InputError(f"allocate found no plan within the limits. {fix} HiGHS says: {found.message}")
+    moved = found.x > 0.5
+    plan[case[moved]] = option[moved]
+    return plan, 0.0 if found.status == _OPTIMAL else (found.fun - max(found.mip_dual_bound, 0)) * unit
 
 
 def _unit(values: np.ndarray) -> float:

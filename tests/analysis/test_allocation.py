@@ -137,3 +137,18 @@ def test_a_plan_that_is_not_proven_best_comes_with_a_warning(monkeypatch):
 def test_bad_input_is_refused(options, message):
     with pytest.raises(bd.InputError, match=message):
         bd.allocate(decide(), **options)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_large_budget_against_dynamic_programming(seed):
+    rng = np.random.default_rng(seed)
+    price = rng.integers(20, 60, (400, 3)) * [0, 1, 2]
+    risk = rng.normal(size=(400, 3)) * [0.01, 1, 30][seed] - price
+    least = np.zeros(5001)  # The least risk so far, for each budget.
+    for costs, risks in zip(price, risk, strict=True):
+        least = np.min([np.r_[np.full(c, np.inf), least[: 5001 - c]] + r for c, r in zip(costs, risks, strict=True)], 0)
+    decision = bd.decide(loss=pd.DataFrame(risk), sample_dims=())
+    plan = bd.allocate(decision, spending=pd.DataFrame(price), budget=5000)
+    assert plan["total_risk"] == pytest.approx(least[-1], rel=1e-12)
+    with pytest.raises(bd.InputError, match="infeasible together"):
+        bd.allocate(decision, spending=pd.DataFrame(price), budget=5000, min_count={2: 200})
