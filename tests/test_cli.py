@@ -11,6 +11,7 @@ import xarray as xr
 
 from bayes_decisions.cli import main
 from tests.files.stan_files import stan_columns, stan_text
+from tests.report.reading import Page
 
 # The loss table lists "ill" first and the draws list it second, so that going by position fails.
 COSTS = "state;wait;test;treat\nill;20;4;0,5\nwell;0;1;3\n"
@@ -229,3 +230,25 @@ def test_a_process_of_its_own_needs_no_sampler_and_no_utf8_terminal():
     )
     assert (done.returncode, done.stderr) == (0, "")
     assert "Zo\\xeb" in done.stdout
+
+
+def test_the_report_names_the_choices_and_keeps_labels_as_text():
+    save_prediction(patients=["<b>p1</b>", *PATIENTS[1:]])
+    assert run("pred.nc --reject-cost 1.75 --out out.csv --report r.html") == 0
+    page = Page(Path("r.html").read_text("utf-8"))
+    choices = [["<b>p1</b>", "wait"], ["p2", "test"], ["p3", "Refer to a person|otherwise: treat"], ["p4", "treat"]]
+    cases = page.tables("cases")[0][1:]
+    assert [row[:2] for row in cases] == choices
+    np.testing.assert_allclose([float(row[2].split("|")[0]) for row in cases], RISK.min(axis=1), atol=0.05)
+    assert page.tables("loss")[0][1:] == [["ill", "20", "4", "0.5"], ["well", "0", "1", "3"]]
+    assert "<b>" not in page.html
+
+
+def test_a_report_that_cannot_be_written_leaves_no_output(monkeypatch):
+    def fail(result, path):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr("bayes_decisions.report.page.write_report", fail)
+    before = files()
+    assert run("pred.nc --out out.csv --report r.html") == 1
+    assert files() == before

@@ -1,0 +1,114 @@
+"""The Monte Carlo errors of the figures in a report, which say how far each must be rounded."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayes_decisions.decision.blocks import Block
+from bayes_decisions.decision.losses import draw_weights
+from bayes_decisions.decision.matrix_losses import MatrixLosses
+from bayes_decisions.decision.monte_carlo import mean_error
+from bayes_decisions.decision.result import Result
+from bayes_decisions.draws.weights import average
+from bayes_decisions.report.picking import Picked, blocks_of
+
+
+@dataclass(frozen=True)
+class Errors:
+    """The standard errors in one case.
+
+    Those of `risk`, of the interval's two `bounds`, of `score`, and of the `gap` in score to the best action
+    run over the actions. `shares` are a matrix's mean class probabilities (action or 1, state), with their errors.
+    """
+
+    risk: np.ndarray
+    bounds: np.ndarray
+    score: np.ndarray
+    gap: np.ndarray
+    prob_best: float
+    evpi: float
+    shares: np.ndarray | None = None
+    share_errors: np.ndarray | None = None
+
+
+def case_errors(result: Result, rows: Iterable[int], best: np.ndarray) -> dict[int, Errors]:
+    """The errors in the cases at the flat positions `rows`. `best` holds the position of each case's best action."""
+    every, losses, found = Picked(result, {}), result._problem.losses, {}
+    bounds = every.by_action("interval")
+    for block, places in blocks_of(result, list(rows)):
+        weights = draw_weights(block)
+        chances = losses.probabilities(block).copy() if isinstance(losses, MatrixLosses) else None
+        evaluation = losses.evaluate(block, weights, result.criterion)
+        terms = evaluation.losses if evaluation.terms is None else evaluation.terms
+        for row, inner in places.items():
+            each, own = (None if part is None else part[min(inner, len(part) - 1)] for part in (weights, chances))
+            found[row] = _errors(block, evaluation.losses[inner], terms[inner], own, each, bounds[row], best[row])
+    return found
+
+
+def _errors(
+    block: Block,
+    losses: np.ndarray,
+    terms: np.ndarray,
+    chances: np.ndarray | None,
+    weights: np.ndarray | None,
+    bounds: np.ndarray,
+    best: int,
+) -> Errors:
+    chains = block.cases.layout.n_chains
+
+    def error(series: np.ndarray) -> np.ndarray:
+        return series_error(series, weights, chains)
+
+    allowed = ~np.isnan(bounds[:, 0]) | (np.arange(len(losses)) == best)
+    regret = losses[best] - losses[allowed].min(axis=0)
+    return Errors(
+        risk=error(losses),
+        bounds=bound_error(losses, weights, chains, bounds),
+        score=error(terms),
+        gap=error(terms - terms[best]),
+        prob_best=max(float(error(regret <= 0)), 1 / losses.shape[-1]),
+        evpi=float(error(regret)),
+        shares=None if chances is None else average(chances, weights),
+        share_errors=None if chances is None else error(chances),
+    )
+
+
+def series_error(series: np.ndarray, weights: np.ndarray | None, chains: int) -> np.ndarray:
+    """The standard error of the means of `series` (..., draw); 0 where there is but one value."""
+    if series.shape[-1] == 1:
+        return np.zeros(series.shape[:-1])
+    rows = series.reshape(-1, series.shape[-1]).astype(float)
+    return mean_error(rows, None if weights is None else np.atleast_2d(weights), chains).reshape(series.shape[:-1])
+
+
+def bound_error(series: np.ndarray, weights: np.ndarray | None, chains: int, bounds: np.ndarray) -> np.ndarray:
+    """The standard errors of the `bounds` (row, 2) of `series` (row, draw).
+
+    The error of the share of draws under a bound is turned into one of the bound by the draws' quantiles.
+    """
+    found = np.zeros(bounds.shape)
+    below = series[:, None] <= bounds[..., None]
+    levels, errors = average(below, weights), series_error(below, weights, chains)
+    for i in np.flatnonzero(~np.isnan(bounds).any(axis=-1)):
+        around = (levels[i] + np.array([[-1], [1]]) * errors[i]).clip(0, 1)
+        low, high = np.quantile(series[i], around, weights=weights, method="inverted_cdf")
+        # A bound on a value that many draws share, such as a loss of 0, does not move.
+        shared = average(series[i] == bounds[i, :, None], weights) > 4 * errors[i]
+        found[i] = np.where(shared, 0, high - low) / 2
+    return found
+
+
+def overall_errors(result: Result, point: Picked) -> tuple[float, np.ndarray]:
+    """The errors of `mean_risk` and of `overall_interval` at one point of the sweeps."""
+    problem = result._problem
+    draws, bounds = (
+        field.isel(point.at, missing_dims="ignore").to_numpy().reshape(1, -1)
+        for field in (result.overall_risk, result.overall_interval)
+    )
+    if np.isnan(draws).any():
+        return np.nan, np.full(2, np.nan)
+    chains = problem.cases.layout.n_chains
+    # Resampled draws repeat in runs, which the estimator sees as autocorrelation.
+    return float(series_error(draws, None, chains)[0]), bound_error(draws, None, chains, bounds)[0]
