@@ -11,7 +11,7 @@ from bayes_decisions.errors import InputError, ModelError, plain
 from bayes_decisions.inference.blocks import Block
 from bayes_decisions.inference.densities import Array, even_ticks, normalised
 from bayes_decisions.inference.engine.program import Program
-from bayes_decisions.inference.forward import Inputs
+from bayes_decisions.inference.forward import Inputs, is_whole
 from bayes_decisions.inference.graph import ModelGraph
 from bayes_decisions.inference.grid import Bounds, Grid, continuous_grid, count_grid, count_span, sample_grid
 from bayes_decisions.inference.joint import Density, Joint
@@ -75,7 +75,7 @@ class Conditional:
         y = np.moveaxis(y if self.support is not None else np.nan_to_num(y).astype(np.int64), -1, 0)
         with np.errstate(invalid="ignore"):
             values = self.density.run(inputs | {self.target: y.reshape(y.shape + self.own)})
-        return np.broadcast_to(np.moveaxis(values, 0, -1), (*cells, len(y)))
+        return np.ascontiguousarray(np.broadcast_to(np.moveaxis(values, 0, -1), (*cells, len(y))))
 
     def refined(self, rows: Rows, count: int, most_listed: int) -> "Conditional":
         """This with at least `count` nodes, and as many more as a sample of the rows needs."""
@@ -126,7 +126,7 @@ def support_program(graph: ModelGraph) -> Program | None:
         )
     variable = graph.random(name)
     kind = type(variable.owner.op).__name__
-    if np.dtype(variable.dtype).kind != "f" or ("Custom" in kind and not (seen % 1).any()):
+    if is_whole(graph, name) or ("Custom" in kind and not (seen % 1).any()):
         return None
     if _has_atoms(variable):
         raise ModelError(

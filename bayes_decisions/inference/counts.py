@@ -138,7 +138,10 @@ def _binomial_cdf(k: Array, n: Array, p: Array) -> Array:
 
 
 def _negative_binomial_log_pmf(k: Array, n: Array, p: Array) -> Array:
-    return n * np.log(p) + special.xlog1py(k, -p) - special.betaln(k + 1, n) - np.log(k + n)
+    ways = special.gammaln(k + n) - special.gammaln(k + 1) - special.gammaln(n)
+    if (nearly_poisson := n > 1e5).any():  # there the difference loses digits that the slower form keeps
+        ways = np.where(nearly_poisson, -special.betaln(k + 1, n) - np.log(k + n), ways)
+    return ways + n * np.log(p) + special.xlog1py(k, -p)
 
 
 POISSON = Count(

@@ -248,6 +248,11 @@ def own_axes(graph: ModelGraph, name: str, row_axis: int) -> tuple[dict[str, int
     return sizes, labels
 
 
+def is_whole(graph: ModelGraph, name: str) -> bool:
+    """Whether `name` is a discrete random variable."""
+    return name in (*graph.observed, *graph.free) and np.dtype(graph.model.named_vars[name].dtype).kind != "f"
+
+
 def read_count(value: Any, name: str) -> int:
     """A positive whole number."""
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1:

@@ -12,12 +12,16 @@ from bayes_decisions.draws.labels import read_labels
 from bayes_decisions.errors import InputError, ModelError, listing, suggestion
 from bayes_decisions.inference.engine.program import Program, key_of
 from bayes_decisions.inference.engine.terms import input_names
+from bayes_decisions.inference.forward import is_whole
 from bayes_decisions.inference.graph import ModelGraph
 from bayes_decisions.inference.groups import Groups
 from bayes_decisions.inference.lookups import find_lookups
 from bayes_decisions.inference.rows import Rows
 from bayes_decisions.inference.tables import as_numbers, read_whole
 from bayes_decisions.inference.variables import full_name
+
+#: With fewer rows than this, only an exact copy is not put down to chance.
+_BEYOND_CHANCE = 12
 
 #: For each variable that is set: its value under each label.
 Options = dict[str, dict[Any, Any]]
@@ -102,8 +106,7 @@ def _as_input(graph: ModelGraph, groups: Groups, name: str, label: Any, value: A
         ) from error
     if not np.isfinite(values).all():
         raise InputError(f"actions[{name!r}] is not finite for the action {label!r}.")
-    variable = graph.model.named_vars[graph.slot(name)]
-    if variable in graph.model.basic_RVs and np.dtype(variable.dtype).kind != "f" and (values % 1).any():
+    if is_whole(graph, graph.slot(name)) and (values % 1).any():
         raise InputError(f"actions[{name!r}] has the value {value!r}, but the variable takes whole numbers.")
     return np.broadcast_to(values, tuple(own.size or 0 for own in axes))[None, None, None]
 
@@ -115,7 +118,7 @@ def check_effect(graph: ModelGraph, programs: Sequence[Program], actions: list[s
         sources = graph.inputs_of([graph.formulas[name]]) if name in graph.formulas else set()
         sources = set() if graph.is_computed(name) else sources & read
         for copy in (*sources, *find_copies(graph, programs, name, ignore=changed)):
-            what = "a plain array" if copy.startswith("<") else f"the pm.Data {copy!r}"
+            what = "a plain array" if copy.startswith("<") else repr(copy)
             raise ModelError(
                 f"{graph.target!r} depends on {what}, which repeats {name!r} or is computed from it, and "
                 f"would stay as it is when an action changes {name!r}. Compute it in the model from {name!r}."
@@ -148,7 +151,11 @@ def find_copies(graph: ModelGraph, programs: Iterable[Program], name: str, ignor
     original, found = _forms(np.moveaxis(graph.training(name), axis, 0)), []
     for program in programs:
         for other, other_axis in program.row_axes.items():
-            if other in ignore or not (other in graph.data or other in program.constants):
+            if (
+                other in ignore
+                or other in graph.free
+                or not (other in graph.model.named_vars or other in program.constants)
+            ):
                 continue
             values = program.constants[other] if other in program.constants else graph.training(other)
             forms = _forms(np.moveaxis(values, other_axis, 0))
@@ -158,9 +165,6 @@ def find_copies(graph: ModelGraph, programs: Iterable[Program], name: str, ignor
                 alike = graph.n_rows > 3 and original.size and np.array_equal(values, graph.training(name))
             found += [other] if alike else []
     return found
-
-
-_BEYOND_CHANCE = 12
 
 
 def _forms(values: np.ndarray) -> np.ndarray:

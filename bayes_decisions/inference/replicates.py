@@ -1,5 +1,6 @@
 """The replicates of a target that no known value depends on: weighted nodes, or random samples."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,14 +19,19 @@ from bayes_decisions.inference.interventions import Setting
 from bayes_decisions.inference.rows import Rows, place_of
 from bayes_decisions.inference.streams import stream
 
+_LARGEST_COUNT = 2.0**53
 
-def parameter_formulas(graph: ModelGraph, family: str) -> list[Any]:
+
+def parameter_program(graph: ModelGraph, family: str, only: Collection[int] | None = None) -> Program:
     """The parameters of the target's distribution, with its shape and one more axis: of length 1, or classes."""
     node, shape = graph.random(graph.target).owner, graph.training(graph.target).shape
-    params = node.op.dist_params(node)
-    if family == "CategoricalRV":
-        return [pt.broadcast_to(params[0], (*shape, graph.example(params[0]).shape[-1]))]
-    return [pt.broadcast_to(param, shape)[..., None] for param in params]
+    formulas = {}
+    for place, param in enumerate(node.op.dist_params(node)):
+        if family == "CategoricalRV":
+            formulas[str(place)] = pt.broadcast_to(param, (*shape, graph.example(param).shape[-1]))
+        elif only is None or place in only:
+            formulas[str(place)] = pt.broadcast_to(param, shape)[..., None]
+    return graph.per_row(formulas, latent=True)
 
 
 def pilot(rows: Rows, most_draws: int, most_rows: int) -> tuple[Inputs, Block]:
@@ -75,7 +81,7 @@ class Quadrature:
 
     def _parameters(self, inputs: Inputs) -> tuple[list[Array], np.ndarray]:
         try:
-            params = [np.asarray(value[0], dtype=float) for value in self.program.run(inputs).values()]
+            params = [np.ascontiguousarray(value[0], dtype=float) for value in self.program.run(inputs).values()]
         except IndexError as error:
             raise InputError(
                 f"data or actions has a value from which the model computes an index that does not exist: {error}."
@@ -135,9 +141,6 @@ class Sampler:
         common = run({name: window(value, slice(None), slice(row, row + 1)) for name, value in inputs.items()}, False)
         drawn = [run(common | setting, True)[self.steps[-1].name] for setting in self.settings]
         return _by_action([np.moveaxis(value, 0, -1) for value in drawn])
-
-
-_LARGEST_COUNT = 2.0**53
 
 
 def _by_action(parts: Any) -> np.ndarray:

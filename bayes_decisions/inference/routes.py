@@ -13,8 +13,8 @@ from bayes_decisions.inference import guards
 from bayes_decisions.inference.blocks import Kernel
 from bayes_decisions.inference.conditioning import conditional, support_program
 from bayes_decisions.inference.engine.program import Program
-from bayes_decisions.inference.families import FAMILIES, family_name
-from bayes_decisions.inference.forward import Plan, check_not_own_parent, descendants
+from bayes_decisions.inference.families import family_name
+from bayes_decisions.inference.forward import Plan, check_not_own_parent, descendants, is_whole
 from bayes_decisions.inference.graph import ModelGraph
 from bayes_decisions.inference.interventions import (
     Actions,
@@ -27,7 +27,7 @@ from bayes_decisions.inference.interventions import (
 )
 from bayes_decisions.inference.joint import Joint, joint_density
 from bayes_decisions.inference.posterior import Posterior
-from bayes_decisions.inference.replicates import Quadrature, Sampler, parameter_formulas, pilot
+from bayes_decisions.inference.replicates import Quadrature, Sampler, parameter_program, pilot
 from bayes_decisions.inference.rows import Rows, bind_rows, data_names
 
 _USUAL, _FEWEST_NODES = 64, 8
@@ -117,47 +117,46 @@ def _conditioned(joint: Joint, request: Request) -> Route:
 def _forward(graph: ModelGraph, request: Request, known: set[str]) -> Route:
     plan = Plan(graph, known, set_inputs(graph, request.options), training=request.data is None)
     family = None if request.random else family_name(graph.random(graph.target).owner.op)
+    programs = []
     if family is not None:
-        formulas = parameter_formulas(graph, family)
-        parameters = graph.per_row({str(place): value for place, value in enumerate(formulas)}, latent=True)
-        check_not_own_parent(graph.target, parameters)
-        plan.provide(parameters)
+        programs.append(parameter_program(graph, family))
+        check_not_own_parent(graph.target, programs[0])
+        plan.provide(programs[0])
     if family is None or plan.steps:
         plan.draw(graph.target, 0)
-    programs = plan.programs or [parameters]
-    _check_forward(plan, programs, request)
-
-    supplied = [*plan.drawn, *plan.kept, *plan.actions]
-    supplied = [name for name in supplied if name != graph.target]
-    if family is not None and plan.steps:
-        programs = [*programs, parameters]
-    seed = request.random_seed
-    rows = bind_rows(graph, programs, request.data, request.coords, supplied=supplied, n=1, random_seed=seed)
-    check_new_groups(graph, programs, plan.changed, rows)
-    actions = bind_actions(graph, programs, request.options, request.coords, rows)
-    plan.keep_known_rows(rows)
-    plan.check_evidence(known - plan.changed)
+    programs += plan.programs
+    rows, actions = _bind(plan, programs, request)
 
     before = [name for name in plan.drawn if name != graph.target]
     if family is not None and not before:
-        return _quadrature(
-            graph, request, Quadrature(graph.target, family, parameters, actions.settings), rows, actions
-        )
+        kernel = Quadrature(graph.target, family, programs[0], actions.settings)
+        return _quadrature(graph, request, kernel, rows, actions)
     count = _sample_count(request, rows)
-    kernel = Sampler(plan.steps, actions.settings, count, request.entropy)
     reason = f"{listing(before)} must be drawn first" if before else "its distribution has no quadrature rule"
     attrs = None if request.random else {"fallback": f"random replicates of {graph.target!r}: {reason}"}
-    whole = np.dtype(graph.model.named_vars[graph.target].dtype).kind != "f"
-    return Route(kernel, rows, "random", count, whole, actions.labels, attrs=attrs)
+    sampler = Sampler(plan.steps, actions.settings, count, request.entropy)
+    return Route(sampler, rows, "random", count, is_whole(graph, graph.target), actions.labels, attrs=attrs)
 
 
-def _check_forward(plan: Plan, programs: Sequence[Program], request: Request) -> None:
-    graph = plan.graph
+def _bind(plan: Plan, programs: Sequence[Program], request: Request) -> tuple[Rows, Actions]:
+    """The rows and actions of a forward run, once the model has passed its checks."""
+    graph, seed = plan.graph, request.random_seed
     guards.check_potentials(graph, programs)
     if plan.actions:
         check_effect(graph, programs, list(plan.actions), plan.changed)
-        return
-    # A variable that seems to have nothing to do with the target may read its values from a copy.
+    else:
+        _check_bystanders(plan, programs)
+    supplied = [name for name in (*plan.drawn, *plan.kept, *plan.actions) if name != graph.target]
+    rows = bind_rows(graph, programs, request.data, request.coords, supplied=supplied, n=1, random_seed=seed)
+    check_new_groups(graph, programs, plan.changed, rows)
+    plan.keep_known_rows(rows)
+    plan.check_evidence(set(plan.known) - plan.changed)
+    return rows, bind_actions(graph, programs, request.options, request.coords, rows)
+
+
+def _check_bystanders(plan: Plan, programs: Sequence[Program]) -> None:
+    """Refuse a known variable that seems unrelated to the target only because it reads a copy of it."""
+    graph = plan.graph
     read = {name for program in programs for name in program.inputs}
     others = [name for name in graph.observed if name in plan.known and name not in read]
     guards.check_bystanders(graph, others)
@@ -166,8 +165,8 @@ def _check_forward(plan: Plan, programs: Sequence[Program], request: Request) ->
             program = graph.per_row({name: (graph.log_density(name), graph.row_axis(name) or 0)}, latent=True)
         except ModelError:
             continue
-        hidden = find_copies(graph, [program], graph.target)
-        if hidden or (request.data is not None and program.constants):
+        hidden = find_copies(graph, [program], graph.target, ignore=graph.observed)
+        if hidden or (program.constants and not plan.training):
             raise ModelError(
                 f"the distribution of {name!r} reads a plain array or a pm.Data that seems to be computed from "
                 f"the values of {graph.target!r}, so it cannot be used to infer them. Use the observed variable "
@@ -177,34 +176,34 @@ def _check_forward(plan: Plan, programs: Sequence[Program], request: Request) ->
 
 def _quadrature(graph: ModelGraph, request: Request, kernel: Quadrature, rows: Rows, actions: Actions) -> Route:
     family, own = kernel.family, graph.training(graph.target).size // graph.n_rows
-    count = request.replicates or _usual_nodes(rows)
-    if family.discrete:
-        support = kernel.support_size(pilot(rows, 128, max(1, 2048 // own))[0])
-        if family.span is None:
-            count = support
-        elif request.replicates is None:
-            # The sample may have missed the widest draws and rows, which are then thinned.
-            roomy = support if kernel.family_name == "BinomialRV" and support <= 2 * _FEWEST_NODES else support + 2
-            most = max(count, _most_listed(rows, own * len(actions.settings)))
-            count = min(max(roomy, 2 * _FEWEST_NODES), most)
-    if family.span is not None or not family.discrete:
-        count = _checked_nodes(count)
-    kernel = replace(kernel, count=count)
+    kernel = replace(kernel, count=_node_count(kernel, request.replicates, rows, own))
     weight = None
     if not family.discrete and not _weights_vary(graph, kernel, own):
         inputs, block = pilot(rows, rows.posterior.size, 1)
-        weight = replace(kernel, settings=actions.settings[:1])(inputs, block)["weight"].reshape(-1, count)
+        weight = replace(kernel, settings=actions.settings[:1])(inputs, block)["weight"].reshape(-1, kernel.count)
     kind: NodeKind = "discrete" if family.discrete else "continuous"
-    return Route(kernel, rows, kind, count, family.discrete, actions.labels, weight)
+    cost = 128 * kernel.count * own if weight is None else 0
+    return Route(kernel, rows, kind, kernel.count, family.discrete, actions.labels, weight, cost)
+
+
+def _node_count(kernel: Quadrature, asked: int | None, rows: Rows, own: int) -> int:
+    is_count = kernel.family.span is not None
+    if not kernel.family.discrete or (is_count and asked is not None):
+        return _checked_nodes(asked or _usual_nodes(rows))
+    sampled_rows = max(1, 2048 // own)
+    support = kernel.support_size(pilot(rows, 128, sampled_rows)[0])
+    if not is_count:
+        return support
+    # The sample may have missed the widest draws, or rows of another size altogether, which are then thinned.
+    fewest = 2 * _FEWEST_NODES if rows.size <= sampled_rows else _USUAL
+    return min(max(support + 2, fewest), max(_usual_nodes(rows), _most_listed(rows, own * len(kernel.settings))))
 
 
 def _weights_vary(graph: ModelGraph, kernel: Quadrature, own: int) -> bool:
     """Whether the weights can differ between rows, elements of a row, or actions."""
-    shapes = FAMILIES[kernel.family_name].shapes
-    formulas = parameter_formulas(graph, kernel.family_name)
-    if not shapes:
+    if not kernel.family.shapes:
         return False
-    program = graph.per_row({str(place): formulas[place] for place in shapes}, latent=True)
+    program = parameter_program(graph, kernel.family_name, kernel.family.shapes)
     return own > 1 or bool(program.row_axes) or not set(program.inputs).isdisjoint(kernel.settings[0])
 
 

@@ -14,7 +14,16 @@ from bayes_decisions.errors import InputError, ModelError, listing
 from bayes_decisions.inference import guards
 from bayes_decisions.inference.blocks import Block, Output, evaluate_blocks
 from bayes_decisions.inference.engine.program import Program
-from bayes_decisions.inference.forward import Inputs, Plan, Step, descendants, draw_steps, own_axes, read_count
+from bayes_decisions.inference.forward import (
+    Inputs,
+    Plan,
+    Step,
+    descendants,
+    draw_steps,
+    is_whole,
+    own_axes,
+    read_count,
+)
 from bayes_decisions.inference.graph import ModelGraph
 from bayes_decisions.inference.joint import joint_density
 from bayes_decisions.inference.posterior import Posterior, read_posterior
@@ -126,7 +135,8 @@ def _simulate_rows(
         )
     own = {name: own_axes(graph, name, axis) for name, axis in axes.items()}
     outputs = {
-        name: Output(tuple(sizes), tuple(sizes.values()), _dtype(graph, name)) for name, (sizes, _) in own.items()
+        name: Output(tuple(sizes), tuple(sizes.values()), np.int64 if is_whole(graph, name) else float)
+        for name, (sizes, _) in own.items()
     }
     size = 8 * graph.posterior.size * n * sum(int(np.prod(out.shape)) for out in outputs.values())
     check_fits(size, f"{n:,} rows for each of {graph.posterior.size:,} draws", "Lower n, or pass fewer draws.")
@@ -236,7 +246,3 @@ def _covariates(graph: ModelGraph, programs: Iterable[Program]) -> Sequence[str]
             "in its place; a covariate must be a pm.Data."
         )
     return list(dict.fromkeys(names))
-
-
-def _dtype(graph: ModelGraph, name: str) -> type:
-    return np.float64 if np.dtype(graph.model.named_vars[name].dtype).kind == "f" else np.int64

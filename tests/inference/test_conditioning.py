@@ -162,4 +162,4 @@ def test_lazy_results_equal_those_in_memory(method):
     arguments = calibration(), IDATA, "y", {"x": [21.0, np.nan, 400.0]}
     whole = predict(*arguments, method=method, replicates=16)
     lazy = predict(*arguments, method=method, replicates=16, chunks=1)
-    xr.testing.assert_allclose(pickle.loads(pickle.dumps(lazy)).compute(), whole, rtol=1e-12)
+    xr.testing.assert_identical(pickle.loads(pickle.dumps(lazy)).compute(), whole)

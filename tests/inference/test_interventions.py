@@ -87,7 +87,7 @@ def mediated(kind):
         elif kind == "observed, read as data":
             pm.Normal("m", b * treat, observed=(m := pm.Data("m_data", M)))
         elif kind == "observed as a formula":
-            pm.Normal("m", b * treat, observed=(m := pm.Data("m_data", M + 5) - 5))
+            pm.Normal("m", b * treat, observed=(m := pm.math.log(pm.Data("m_data", np.exp(M)))))
         else:
             pm.Normal("m", b * treat, observed=M)
             m = treat + (M if kind == "array" else pm.Data("copy", M))
@@ -145,12 +145,14 @@ def test_an_action_that_cannot_have_its_whole_effect_is_refused():
             y = pm.Normal("y", pm.Normal("b") * mean(price), observed=Y)
             pm.Normal("later", y, observed=M)
         with pytest.raises(bd.ModelError, match=message):
-            predict(model, {"b": 1}, "y", data, actions={"price": [8, 9]})
+            predict(model, {"b": 1, "c": 1}, "y", data, actions={"price": [8, 9]})
 
     refused("does not depend on it", lambda price: pm.Data("age", AGE))
     refused("'price_data', which repeats 'price'", lambda price: pm.Data("price_data", PRICE))
     refused("'log_price', which repeats 'price'", lambda price: price + pm.Data("log_price", np.log(PRICE) - 2))
     refused("plain array", lambda price: price + np.column_stack([AGE, PRICE**2]).T[1])
+    refused("'twin', which repeats 'price'", lambda price: price + pm.Normal("twin", observed=PRICE))
+    refused("row by row and as a whole", lambda price: price * pm.Normal("c", 0, 1 / price.std()))
     refused("comes after the action", lambda price: price, {"later": [0.0]})
 
 

@@ -152,6 +152,15 @@ def test_counts_are_listed_whole_by_default():
     assert_close(pred.weight, exact, rtol=1e-8)
 
 
+def test_a_wide_row_among_thousands_of_narrow_ones_is_still_placed_well():
+    x = np.zeros(3000)
+    x[3] = 12
+    model = regression(FAMILIES["NegativeBinomial"][0])
+    pred = predict(model, around(1024, a=-3, b=1, s=1, spread=0), "y", {"x": x}, chunks=10).isel(obs=3)
+    exact = stats.nbinom(1, 1 / (1 + np.exp(9)))
+    assert float(expect(pred, lambda y: y <= 5000).mean()) == pytest.approx(exact.cdf(5000), abs=2e-3)
+
+
 def test_classes_are_listed_and_a_matrix_decides_on_them():
     with pm.Model() as model:
         pm.Categorical("y", pm.Dirichlet("p", np.ones(3)), observed=[0, 1, 2, 2])

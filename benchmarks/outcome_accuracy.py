@@ -1,0 +1,121 @@
+"""How near `predict_outcomes`, at its default settings, brings decisions to the exact ones.
+
+Each setting has 2,000 simulated draws of a location that is known as well as 200 or 2,000 rows would tell it.
+The exact answers come from SciPy's distributions under the same draws.
+
+Run with ``python -m benchmarks.outcome_accuracy``.
+"""
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+from scipy import optimize, special, stats
+
+import bayes_decisions as bd
+
+DRAWS = 2000
+
+
+def setting(name, make, exact, centre, spread):
+    """`spread` is the standard deviation with which one row tells the location."""
+    return {"name": name, "make": make, "exact": exact, "centre": centre, "spread": spread}
+
+
+def student(nu):
+    return setting(
+        f"StudentT, ν = {nu}", lambda m: (pm.StudentT, {"nu": nu, "mu": m}), lambda m: stats.t(nu, m), 0, 1.2
+    )
+
+
+def lognormal(s):
+    exact = lambda m: stats.lognorm(s, scale=np.exp(m))  # noqa: E731
+    return setting(f"LogNormal, σ = {s}", lambda m: (pm.LogNormal, {"mu": m, "sigma": s}), exact, 0, s)
+
+
+def gamma(a):
+    make = lambda m: (pm.Gamma, {"alpha": a, "beta": np.exp(-m)})  # noqa: E731
+    return setting(f"Gamma, shape {a}", make, lambda m: stats.gamma(a, scale=np.exp(m)), 0, a**-0.5)
+
+
+def beta(a, b):
+    make = lambda m: (pm.Beta, {"alpha": np.exp(m), "beta": b})  # noqa: E731
+    return setting(f"Beta({a}, {b})", make, lambda m: stats.beta(np.exp(m), b), np.log(a), 1)
+
+
+def binomial(n, p):
+    make = lambda m: (pm.Binomial, {"n": n, "logit_p": m}) if n > 1 else (pm.Bernoulli, {"logit_p": m})  # noqa: E731
+    name = f"Binomial({n:,}, {p})" if n > 1 else f"Bernoulli({p})"
+    return setting(name, make, lambda m: stats.binom(n, special.expit(m)), special.logit(p), (n * p * (1 - p)) ** -0.5)
+
+
+def poisson(rate):
+    make = lambda m: (pm.Poisson, {"mu": np.exp(m)})  # noqa: E731
+    return setting(f"Poisson({rate:,})", make, lambda m: stats.poisson(np.exp(m)), np.log(rate), rate**-0.5)
+
+
+def negative_binomial(mean, a):
+    make = lambda m: (pm.NegativeBinomial, {"mu": np.exp(m), "alpha": a})  # noqa: E731
+    exact = lambda m: stats.nbinom(a, a / (a + np.exp(m)))  # noqa: E731
+    return setting(f"NegativeBinomial, mean {mean:,}, α = {a}", make, exact, np.log(mean), (1 / mean + 1 / a) ** 0.5)
+
+
+SETTINGS = [
+    setting("Normal", lambda m: (pm.Normal, {"mu": m}), stats.norm, 0, 1),
+    *map(student, (2.5, 5)),
+    *map(lognormal, (0.5, 2)),
+    *map(gamma, (0.1, 5)),
+    *(beta(*ab) for ab in [(2, 5), (0.1, 50), (0.3, 0.3)]),
+    *(binomial(*np) for np in [(1, 0.005), (1000, 0.001), (100_000, 0.7)]),
+    *map(poisson, (0.01, 20, 1_000_000)),
+    *(negative_binomial(*ma) for ma in [(0.05, 0.5), (30, 3), (10_000, 0.3)]),
+]
+
+
+def measure(rows, make, exact, centre, spread, **_):
+    """The errors in percent: of the exact value for a risk, of a predictive deviation for an optimum."""
+    draws = np.random.default_rng(0).normal(centre, spread / np.sqrt(rows), DRAWS)
+    truth = exact(draws)
+    discrete = isinstance(truth.dist, stats.rv_discrete)
+    with pm.Model() as model:
+        kind, parameters = make(pm.Flat("m"))
+        kind("y", **parameters, observed=[0, 1] if discrete else [0.2, 0.7])
+    pred = bd.predict_outcomes(model, xr.Dataset({"m": ("draw", draws)}), "y", {}, progressbar=False).squeeze("obs")
+    mean, sd = truth.mean().mean(), np.sqrt(truth.var().mean() + truth.mean().var())
+
+    decision = bd.decide(pred, lambda y, a: (y - a) ** 2, actions=[mean])
+    risk = truth.var() + (truth.mean() - mean) ** 2
+    width = np.ptp(decision.interval.values) / np.ptp(np.quantile(risk, [0.055, 0.945]))
+
+    def quantile(level):
+        ends = truth.ppf(level)
+        found = optimize.brentq(lambda y: truth.cdf(y).mean() - level, ends.min() - sd, ends.max() + sd, xtol=sd / 1e7)
+        return np.rint(found) if discrete else found
+
+    # A bid wins where it is at least the outcome, and then earns the prize less the bid.
+    low, prize = quantile(0.01), quantile(0.99) + discrete
+    bids = np.unique(np.linspace(low, prize, 2001).round(0 if discrete else 99))
+    best_bid = bids[np.argmax((prize - bids) * truth.cdf(bids[:, None]).mean(axis=1))]
+    bid = bd.optimize(
+        pred,
+        utility=lambda y, a: (prize - a) * (y <= a),
+        bounds=(low - sd - 2 * discrete, prize + sd),
+        integer=discrete,
+    )
+    stock = bd.optimize(pred, bd.Pinball(under=4, over=1))
+    return {
+        "nodes": pred.sizes["replicate"],
+        "interval width": 100 * abs(width - 1),
+        "mean risk": 100 * abs(decision.risk.item() / risk.mean() - 1),
+        "0.8 quantile": 100 * abs(stock.choice.item() - quantile(0.8)) / sd,
+        "bid": 100 * abs(bid.choice.item() - best_bid) / sd,
+    }
+
+
+def main():
+    table = {own["name"]: pd.DataFrame([measure(rows, **own) for rows in (200, 2000)]).max() for own in SETTINGS}
+    print(pd.DataFrame(table).T.astype({"nodes": int}).to_string(float_format="{:.3f}".format))
+
+
+if __name__ == "__main__":
+    main()
