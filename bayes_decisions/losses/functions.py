@@ -17,8 +17,11 @@ from bayes_decisions.errors import InputError
 class LossFunction:
     """A loss of the error ``action - outcome``, whose parameters are numbers or arrays over cases."""
 
+    #: The parameters, in the order in which `_of_error` takes them.
+    _keys: tuple[str, ...] = ()
+
     def __init__(self, **parameters: Any) -> None:
-        self._parameters = {key: _read(value, self._name_of(key)) for key, value in parameters.items()}
+        self._parameters = {key: _read(parameters[key], self._name_of(key)) for key in self._keys}
 
     @staticmethod
     def _of_error(error: np.ndarray, *parameters: Any) -> np.ndarray:
@@ -32,7 +35,8 @@ class LossFunction:
             if len(outcome) != 1:
                 raise InputError(f"{cls.__name__} takes one outcome, but var_name lists {len(outcome)}.")
             (outcome,) = outcome.values()
-        return xr.apply_ufunc(cls._on_arrays, outcome, action, *parameters.values(), dask="parallelized")
+        ordered = [parameters[key] for key in cls._keys]
+        return xr.apply_ufunc(cls._on_arrays, outcome, action, *ordered, dask="parallelized")
 
     @classmethod
     def _on_arrays(cls, outcome: Any, action: Any, *parameters: Any) -> np.ndarray:
@@ -86,6 +90,8 @@ class Minkowski(LossFunction):
     9.0
     """
 
+    _keys = ("q",)
+
     def __init__(self, q: Any) -> None:
         super().__init__(q=q)
         self._require("q", lambda q: q >= 0, "be at least 0")
@@ -115,6 +121,8 @@ class Pinball(LossFunction):
     >>> Pinball(under=4, over=1)(outcome=10, action=np.array([8, 13])).tolist()
     [8.0, 3.0]
     """
+
+    _keys = ("under", "over")
 
     def __init__(self, *, under: Any, over: Any) -> None:
         super().__init__(under=under, over=over)
@@ -156,6 +164,8 @@ class Linex(LossFunction):
     >>> Linex(1)(outcome=0, action=np.array([-2, 2])).round(2).tolist()
     [1.14, 4.39]
     """
+
+    _keys = ("a",)
 
     def __init__(self, a: Any) -> None:
         super().__init__(a=a)
