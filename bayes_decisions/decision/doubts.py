@@ -57,7 +57,7 @@ def _chains_disagree(problem: Problem, fields: Fields) -> str:
 
 
 def _same_shares(problem: Problem, fields: Fields) -> str:
-    """Pearson's test that the drawn labels have one distribution in all cases."""
+    """Pearson's test that the drawn labels have one distribution in all cases, where it has the power to tell."""
     layout, arrays = problem.cases.layout, problem.cases.arrays
     if _form(problem) != "labels" or problem.losses.nodes or "log_weights" in arrays or layout.n_draws < 50:
         return ""
@@ -68,7 +68,8 @@ def _same_shares(problem: Problem, fields: Fields) -> str:
     freedom = (shares.shape[0] - 1) * (shares.shape[1] - 1)
     pooled = shares.mean(axis=0)
     statistic = layout.n_draws * np.sum((shares - pooled) ** 2 / pooled)
-    if not freedom or statistic > scipy.special.chdtri(freedom, _FALSE_ALARMS):
+    others = (1 - pooled.max()) * layout.n_draws * len(shares)
+    if others < 100 or not freedom or statistic > max(scipy.special.chdtri(freedom, 0.005), 1.5 * freedom):
         return ""
     return (
         "The drawn labels have the same shares in every case, so they look like draws of p(y), not of p(y | x). "

@@ -67,7 +67,8 @@ def decide(
     criterion : CVaR, Entropic or ChanceConstraint, optional
         Choose by this score of the loss that may occur, in place of its mean.
     loss_args : mapping, optional
-        Keyword arguments of the function. Arrays are checked, matched by label and sliced with the cases.
+        Keyword arguments of the function. Arrays are checked, matched by label and sliced with the cases;
+        of one that runs over the actions, the function gets that action's slice.
     sweep_dims : str or list, optional
         What-if dims. Every field keeps them, and no total or capacity runs across them.
     outcome_dims : str or list, optional
@@ -80,7 +81,8 @@ def decide(
     states : list or mapping, optional
         What the codes 0, 1, ... or the positions along the state dim mean.
     state_dim, action_dim, sample_dims : optional
-        Those dims' names, where they cannot be told. ``sample_dims=()`` reads the draws as point values.
+        Those dims' names, where they cannot be told. ``sample_dims=()`` reads the draws as point values,
+        and ``state_dim=()`` says that no dim runs over states.
     draws_of : {"risk", "loss"}, optional
         Whether the draws vary by parameters alone, so that intervals are credible ones, or each is one
         outcome, so that they are predictive. The first is the default for class probabilities, replicates,

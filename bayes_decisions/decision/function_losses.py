@@ -127,7 +127,7 @@ class FunctionLosses(Losses):
         if left := [dim for dim in self.outcome_dims if dim in result.dims]:
             raise InputError(
                 f"The {self.name} for {_named(action)} still has the outcome dims {listing(left)}. The function "
-                f"must reduce them, as with .sum({left[0]!r})."
+                f"must reduce them, as with .sum({left[0]!r}, skipna=False)."
             )
         own = (REPLICATE,) if self.nodes else ()
         return layout.align(result, f"The {self.name} for {_named(action)}", own=own, sampled=True)

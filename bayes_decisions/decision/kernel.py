@@ -7,13 +7,14 @@ import numpy as np
 from bayes_decisions.decision.blocks import Block, Cases, Output
 from bayes_decisions.decision.function_losses import FunctionLosses
 from bayes_decisions.decision.intervals import Interval
-from bayes_decisions.decision.losses import ROUNDING, Evaluation, Losses, allowed_actions, draw_weights
+from bayes_decisions.decision.losses import ROUNDING, Evaluation, Losses, allowed_actions, draw_weights, pick
+from bayes_decisions.decision.margins import Comparison, chain_sums, margins
 from bayes_decisions.decision.matrix_losses import MatrixLosses
-from bayes_decisions.decision.monte_carlo import batch_errors, chain_gap, standard_error
 from bayes_decisions.decision.probing import check_reach
 from bayes_decisions.decision.reject import REASONS
 from bayes_decisions.draws.checks import check_finite
 from bayes_decisions.draws.names import ACTION, CI_BOUND, STATE
+from bayes_decisions.draws.weights import average
 from bayes_decisions.errors import InputError
 from bayes_decisions.losses.criteria import ChanceConstraint, Criterion
 
@@ -60,14 +61,13 @@ class Assessment:
     def __call__(self, block: Block) -> Fields:
         if isinstance(self.losses, FunctionLosses):
             check_reach(self.losses, block)
-        layout = block.cases.layout
         weights, allowed, cost = draw_weights(block), allowed_actions(block), reject_cost(block)
         found = self.losses.evaluate(block, weights, self.criterion)
         losses, rows = found.losses, np.arange(block.size)
         terms = losses if found.terms is None else found.terms
-        by_chain = _chain_sums(terms, weights, layout.n_chains, block)
+        by_chain = chain_sums(terms, weights, block)
         score = by_chain.sum(axis=-1)
-        risk = score if found.terms is None else _chain_sums(losses, weights, 1, block)[..., 0]
+        risk = score if found.terms is None else average(losses, _each_action(weights))
         if not np.isfinite(score + risk).all():
             raise InputError(f"The {self.losses.name} is too large to average: it overflows. Use larger units.")
 
@@ -77,16 +77,17 @@ class Assessment:
         if found.prob_exceed is not None:
             nearest = found.prob_exceed if allowed is None else np.where(allowed, found.prob_exceed, np.inf)
             best = np.where(infeasible, nearest.argmin(axis=-1), best)
-        chosen = _pick(losses, best, block, "chosen")
+        chosen = pick(losses, best, block, "chosen")
         fields = {"position": best, "risk": risk, "least_risk": risk[rows, best], "slack": slack[rows, best]}
-        own = chosen if found.terms is None else _pick(terms, best, block, "chosen terms")
-        fields |= _margins(terms, own, by_chain, open_score, best, weights, cost, block)
+        own = chosen if found.terms is None else pick(terms, best, block, "chosen terms")
+        rules = self._comparisons(found, own, chosen, cost)
+        fields |= margins(terms, own, by_chain, open_score, best, weights, rules, block)
         fields |= self._votes(found, chosen, risk, best, weights, allowed, block)
         fields |= self._rules(block, fields, found, score[rows, best], infeasible, cost)
         fields["total"] = charge(chosen, fields["reason"] > 0, cost, 0)
         fields |= _extras(found, risk, slack, weights)
         fields["score"] = open_score
-        if layout.sample_dims:
+        if block.cases.layout.sample_dims:
             fields["interval"] = self.interval.of(losses, _each_action(weights), overwrite=True)
         else:
             fields["interval"] = np.full((*risk.shape, 2), np.nan)
@@ -103,6 +104,17 @@ class Assessment:
         if isinstance(self.criterion, ChanceConstraint) and found.prob_exceed is not None:
             closed = closed | (found.prob_exceed > self.criterion.level * (1 + self._precision))
         return np.where(closed, np.inf, score), closed.all(axis=-1)
+
+    def _comparisons(
+        self, found: Evaluation, own: np.ndarray, chosen: np.ndarray, cost: np.ndarray | None
+    ) -> list[Comparison]:
+        """What the reject rules compare, draw by draw."""
+        rules: list[Comparison] = [] if cost is None else [(own, cost)]
+        if self.max_risk is not None:
+            rules.append((chosen, self.max_risk))
+        if self.threshold is not None and found.shares is not None and found.probabilities is not None:
+            rules.append((found.probabilities[np.arange(len(found.shares)), found.shares.argmax(-1)], self.threshold))
+        return rules
 
     @property
     def _precision(self) -> float:
@@ -183,7 +195,7 @@ def chosen_losses(losses: Losses, free: float, block: Block) -> np.ndarray:
     """Each draw's loss (case, draw) under the arrays ``"position"`` and ``"rejected"``, as `charge` gives it."""
     values = losses.evaluate(block, draw_weights(block)).losses
     best, rejected = (block.take(name, dtype=np.intp)[:, 0] for name in ("position", "rejected"))
-    return charge(_pick(values, best, block, "chosen"), rejected > 0, reject_cost(block), free)
+    return charge(pick(values, best, block, "chosen"), rejected > 0, reject_cost(block), free)
 
 
 def charge(chosen: np.ndarray, rejected: np.ndarray, cost: np.ndarray | None, free: float) -> np.ndarray:
@@ -196,70 +208,11 @@ def _each_action(weights: np.ndarray | None) -> np.ndarray | None:
     return None if weights is None else weights[:, None]
 
 
-def _pick(values: np.ndarray, actions: np.ndarray, block: Block, buffer: str) -> np.ndarray:
-    """Each case's row of `values` (case, action, draw) for its own action."""
-    cases, count, draws = values.shape
-    rows = np.arange(cases) * count + actions
-    return np.take(values.reshape(-1, draws), rows, axis=0, out=block.buffer(buffer, (cases, draws)), mode="clip")
-
-
-def _chain_sums(values: np.ndarray, weights: np.ndarray | None, chains: int, block: Block) -> np.ndarray:
-    """What each chain adds to the mean of `values`: (case, action, chain)."""
-    if weights is not None:
-        values = np.multiply(values, weights[:, None], out=block.buffer("weighted", values.shape))
-    sums = values.reshape(*values.shape[:2], chains, -1).sum(axis=-1)
-    return sums if weights is not None else sums / values.shape[-1]
-
-
 def _first_best(score: np.ndarray, slack: np.ndarray) -> np.ndarray:
     """The first action whose score is the least, but for rounding."""
     least = score.argmin(axis=-1, keepdims=True)
     allowance = np.maximum(slack, np.take_along_axis(slack, least, axis=-1))
     return np.argmax(score <= np.take_along_axis(score, least, axis=-1) + allowance, axis=-1)
-
-
-def _margins(
-    terms: np.ndarray,
-    own: np.ndarray,
-    by_chain: np.ndarray,
-    score: np.ndarray,
-    best: np.ndarray,
-    weights: np.ndarray | None,
-    cost: np.ndarray | None,
-    block: Block,
-) -> Fields:
-    """The lead over the runner-up with its Monte Carlo error, and how far the chains disagree on the choice."""
-    rows, chains = np.arange(block.size), by_chain.shape[-1]
-    rivals = score.copy()
-    rivals[rows, best] = np.inf
-    second = rivals.argmin(axis=-1)
-    contested = np.isfinite(rivals[rows, second])
-    means = by_chain.sum(axis=-1)
-    margin = means[rows, second] - means[rows, best]
-    lead = _pick(terms, second, block, "spare")
-    error = standard_error(batch_errors(np.subtract(lead, own, out=lead), weights, chains, margin))
-
-    gap = np.zeros(block.size)
-    if chains > 1 and terms.shape[-1] >= 4 * chains:
-        behind = np.where(np.isfinite(rivals)[..., None], by_chain - by_chain[rows, best, None], np.inf).min(axis=-1)
-        split = np.flatnonzero(behind.min(axis=-1) < -ROUNDING * abs(means[rows, best]))
-        each = None if weights is None else np.broadcast_to(weights, own.shape)
-        if split.size:
-            series = terms[split, behind[split].argmin(axis=-1)] - own[split]
-            gap[split] = chain_gap(series, None if each is None else each[split], chains)
-        if cost is not None:
-            mass = 1 / chains if weights is None else weights.reshape(len(weights), chains, -1).sum(axis=-1)
-            over = by_chain[rows, best] - cost[:, None] * mass
-            allowance = ROUNDING * abs(cost)
-            split = np.flatnonzero((over.min(axis=-1) < -allowance) & (over.max(axis=-1) > allowance))
-            if split.size:
-                apart = chain_gap(own[split] - cost[split, None], None if each is None else each[split], chains)
-                gap[split] = np.maximum(gap[split], apart)
-    return {
-        "margin": np.where(contested, margin.clip(min=0), np.nan),
-        "margin_mcse": np.where(contested, error, np.nan),
-        "chain_gap": gap,
-    }
 
 
 def _extras(found: Evaluation, risk: np.ndarray, slack: np.ndarray, weights: np.ndarray | None) -> Fields:

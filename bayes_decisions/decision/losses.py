@@ -34,6 +34,8 @@ class Evaluation:
         Under a criterion, terms whose mean is the score.
     prob_exceed : (case, action), optional
         Under a chance constraint.
+    probabilities : (case, state, draw), optional
+        Each draw's class probabilities.
     """
 
     losses: np.ndarray
@@ -42,6 +44,7 @@ class Evaluation:
     noise: np.ndarray | None = None
     terms: np.ndarray | None = None
     prob_exceed: np.ndarray | None = None
+    probabilities: np.ndarray | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,6 +136,13 @@ def losses_shape(block: Block) -> tuple[int, int, int]:
 def of_action(values: np.ndarray, action: int) -> np.ndarray:
     """One action's part of an array (case, action, ...) that may be the same for all."""
     return values[:, action if values.shape[1] > 1 else 0]
+
+
+def pick(values: np.ndarray, actions: np.ndarray, block: Block, buffer: str) -> np.ndarray:
+    """Each case's row of `values` (case, action, draw) for its own action."""
+    cases, count, draws = values.shape
+    rows = np.arange(cases) * count + actions
+    return np.take(values.reshape(-1, draws), rows, axis=0, out=block.buffer(buffer, (cases, draws)), mode="clip")
 
 
 def draw_weights(block: Block) -> np.ndarray | None:

@@ -82,7 +82,7 @@ class MatrixLosses(Losses):
         scores = Scores(block, weights, criterion)
         for i, atoms in enumerate(_atoms(matrix, probabilities) if criterion else ()):
             scores.add(i, atoms)
-        return scores.attach(Evaluation(losses, slack, shares, noise))
+        return scores.attach(Evaluation(losses, slack, shares, noise, probabilities=probabilities[:, 0]))
 
     def matrix(self, block: Block) -> np.ndarray:
         """The losses (case, action, state, draw)."""

@@ -6,14 +6,14 @@ reads other draws, or other quadrature nodes, is no loss of an outcome, and is r
 
 import math
 import warnings
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from bayes_decisions.decision.blocks import BLOCK_VALUES, Block, Cases
+from bayes_decisions.decision.blocks import BLOCK_VALUES, Block, Cases, Window
 from bayes_decisions.decision.function_losses import Call, FunctionLosses
 from bayes_decisions.draws.names import REPLICATE
 from bayes_decisions.errors import InputError, warn
@@ -25,17 +25,17 @@ _EXAMINED = 8
 def fit_blocks(losses: FunctionLosses, cases: Cases) -> Cases:
     """The cases, with the dims that blocks must span and the sweep dims that only the function knows.
 
-    Nothing lazy is read: ones stand in for it.
+    Nothing lazy is read: random numbers stand in for it.
     """
     layout = cases.layout
     dims = layout.case_dims
     everything = {dim: slice(0, layout.sizes[dim]) for dim in dims}
     corner = {dim: slice(0, min(2, layout.sizes[dim])) for dim in dims}
-    stand_ins = {name: _ones(array) for name, array in cases.arrays.items() if array.chunks is not None}
-    trial = cases.adding(**stand_ins)
+    few: Window = {dim: slice(0, 1) for dim in layout.sample_dims}
+    few |= {REPLICATE: slice(0, 1)} if losses.nodes in ("continuous", "discrete", "weighted") else {}
     size = math.prod(layout.shape(dims)) * losses.width(cases)
     small = size <= BLOCK_VALUES and not cases.lazy
-    whole = small or not _works_case_by_case(losses, Block(trial.isel(corner), corner))
+    whole = small or not _works_case_by_case(losses, Block(_trial(cases, few), everything))
     if whole and cases.lazy and size > 2**27:
         warn(
             f"The {losses.name} function needs all cases at once, so the draws cannot be streamed. Pass arrays "
@@ -43,7 +43,7 @@ def fit_blocks(losses: FunctionLosses, cases: Cases) -> Cases:
         )
     if not layout.sample_dims or set(layout.sweep_dims) - set(dims):
         window = everything if whole else corner
-        block = Block(trial.isel(window), window)
+        block = Block(_trial(cases, window), window)
         call = losses.bind(block)
         for position in range(len(losses.actions)):
             part, action = losses.for_action(call, position)
@@ -59,8 +59,8 @@ def check_reach(losses: FunctionLosses, block: Block) -> None:
     if any(span.start for span in block.window.values()):
         return
     layout, call = block.layout, losses.bind(block)
-    for position in np.unique(np.linspace(0, len(losses.actions) - 1, _EXAMINED).round().astype(int)):
-        part, action = losses.for_action(call, int(position))
+    for position in _examined(losses):
+        part, action = losses.for_action(call, position)
         dims = [dim for dim in part.outcome.dims if dim not in losses.outcome_dims]
         with np.errstate(all="ignore"):
             result = losses.apply(part, action)
@@ -97,21 +97,42 @@ def _judge(losses: FunctionLosses, block: Block, dim: Hashable, kept: bool) -> N
         raise InputError(f"{start}, which is a case dim. If one action covers it, pass outcome_dims=[{dim!r}].")
 
 
-def _works_case_by_case(losses: FunctionLosses, corner: Block) -> bool:
-    """Whether one case, with no case dim at all, has the loss that it has beside others."""
-    last = dict.fromkeys(corner.window, -1)
+def _examined(losses: FunctionLosses) -> list[int]:
+    return np.unique(np.linspace(0, len(losses.actions) - 1, _EXAMINED).round().astype(int)).tolist()
+
+
+def _works_case_by_case(losses: FunctionLosses, draw: Block) -> bool:
+    """Whether a case alone, with no case dim at all, has the loss that it has among all cases, in one `draw`.
+
+    The cases tried are the first, the last, and those where the loss or an argument is at an extreme.
+    """
+    dims = list(draw.window)
     try:
         with warnings.catch_warnings(action="ignore"):
-            call = losses.bind(corner)
+            call = losses.bind(draw)
             for position in range(len(losses.actions)):
                 part, action = losses.for_action(call, position)
-                together = losses.apply(part, action).isel(last, missing_dims="ignore")
-                alone = losses.apply(part.isel(last), action.isel(last) if isinstance(action, xr.DataArray) else action)
-                if set(alone.dims) != set(together.dims) or not _agree(together, alone):
-                    return False
+                together = losses.apply(part, action)
+                places = {(-1,) * len(dims)}
+                if position in _examined(losses):
+                    arrays = [together, *(part.arguments[name] for name in losses.arrays)]
+                    places |= {(0,) * len(dims), *(place for array in arrays for place in _extremes(array, dims))}
+                for place in places:
+                    at = dict(zip(dims, place, strict=True))
+                    own = action.isel(at, missing_dims="ignore") if isinstance(action, xr.DataArray) else action
+                    alone, among = losses.apply(part.isel(at), own), together.isel(at, missing_dims="ignore")
+                    if set(alone.dims) != set(among.dims) or not _agree(among, alone):
+                        return False
     except Exception:  # A fault of the function's own shows again when it is called on all cases.
         return False
     return True
+
+
+def _extremes(array: xr.DataArray, dims: Sequence[Hashable]) -> Iterator[tuple[int, ...]]:
+    """The positions along `dims` of the least and the greatest value."""
+    for find in (np.argmin, np.argmax) if array.dtype.kind in "biuf" else ():
+        at = dict(zip(array.dims, np.unravel_index(find(array.to_numpy()), array.shape), strict=True))
+        yield tuple(int(at.get(dim, 0)) for dim in dims)
 
 
 def _reads_across(
@@ -151,5 +172,14 @@ def _agree(first: xr.DataArray, second: xr.DataArray, where: xr.DataArray | None
     return bool((close if where is None else close | ~where).all())
 
 
-def _ones(array: xr.Variable) -> xr.Variable:
-    return xr.Variable(array.dims, np.broadcast_to(np.ones((), array.dtype), array.shape))
+def _trial(cases: Cases, window: Window) -> Cases:
+    """A part of the cases, with made-up values in place of lazy ones."""
+    part, rng = cases.isel(window), np.random.default_rng(0)
+    made_up = {}
+    for name, array in part.arrays.items():
+        if array.chunks is not None:
+            values = rng.uniform(0.1, 0.9, array.shape)
+            made_up[name] = xr.Variable(
+                array.dims, (values if array.dtype.kind == "f" else 2 * values // 1).astype(array.dtype)
+            )
+    return part.adding(**made_up)

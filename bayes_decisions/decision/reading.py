@@ -1,5 +1,6 @@
 """From the arguments of `decide` to a `Problem`."""
 
+import functools
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -23,7 +24,7 @@ from bayes_decisions.draws.names import ACTION, REPLICATE, STATE
 from bayes_decisions.draws.source import Source, is_labelled, read_source, read_table
 from bayes_decisions.draws.weights import read_log_weights
 from bayes_decisions.errors import InputError, listing, suggestion
-from bayes_decisions.losses.functions import Linex, Minkowski, Pinball
+from bayes_decisions.losses.functions import Linex, LossFunction, Minkowski, Pinball
 from bayes_decisions.losses.matrix import LossMatrix
 
 
@@ -87,12 +88,17 @@ def read_problem(draws: Any, loss: Any, utility: Any, options: Options) -> Probl
         if type(given) in (Linex, Minkowski, Pinball):
             # As loss_args, parameters that vary by case are sliced with the blocks.
             options.refuse(("loss_args",), f"{type(given).__name__}, which holds its own parameters")
-            function, options = given._formula, replace(options, loss_args=given._parameters)
+            function = functools.partial(_built_in, given)
+            options = replace(options, loss_args=given._parameters)
         problem = function_problem(read_source(draws, **options.where), function, name, options)
         assert isinstance(problem.losses, FunctionLosses)
         problem = replace(problem, cases=fit_blocks(problem.losses, problem.cases), given=given)
         return add_case_arrays(problem, options)
     return _matrix_problem(read_class_source(draws, **options.where), given, name, options)
+
+
+def _built_in(loss: LossFunction, outcome: Any, action: Any, **parameters: Any) -> Any:
+    return loss._formula(outcome, action, **{name: parameters[name] for name in loss._parameters})
 
 
 def _ready_problem(given: Any, name: str, options: Options) -> Problem:
@@ -245,11 +251,19 @@ def _read_loss_args(options: Options, layout: Layout) -> tuple[dict[str, Any], d
             arrays[key] = layout.align(value, name, own=options.outcome_dims)
         elif isinstance(value, xr.Dataset | pd.DataFrame):
             raise InputError(f"{name} is a {type(value).__name__}. Pass each column or variable under its own name.")
-        elif isinstance(value, float | np.floating) and np.isnan(value):
-            raise InputError(f"{name} is NaN.")
         else:
+            _refuse_nan(value, name)
             constants[key] = value
     return constants, arrays
+
+
+def _refuse_nan(value: Any, name: str) -> None:
+    """Refuse a NaN in a number, or anywhere in nested lists and mappings."""
+    if isinstance(value, Mapping | list | tuple):
+        for key, part in value.items() if isinstance(value, Mapping) else enumerate(value):
+            _refuse_nan(part, f"{name}[{key!r}]")
+    elif isinstance(value, float | np.floating | np.ndarray | pd.Series | xr.DataArray) and np.any(pd.isna(value)):
+        raise InputError(f"{name} is NaN, or holds one; none is skipped.")
 
 
 def _action_named(value: Any, dim: Hashable) -> Any:
@@ -297,6 +311,7 @@ def _lay_out(
     """The layout of the draws, and their replicates' weights."""
     layout = Layout(source.values, source.sample_dims, (ACTION, REPLICATE, *own), options.sweep_dims, source.name)
     layout.set_labels(ACTION, actions)
+    layout.some_actions = options.actions is not None
     if source.weight is None:
         return layout, {}
     check_numeric(source.weight, "weight")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayes_decisions.draws.checks import check_number
+from bayes_decisions.draws.labels import as_array
 from bayes_decisions.errors import InputError
 
 #: Why a case was rejected, by code. The first that applies is given.
@@ -53,7 +54,10 @@ class Reject:
         for name in ("threshold", "min_prob_best", "max_share"):
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, check_number(getattr(self, name), f"Reject's {name}", 0, 1))
-        if self.cost is not None and np.ndim(self.cost) == 0:
+        if (
+            self.cost is not None
+            and (self.cost if hasattr(self.cost, "ndim") else as_array(self.cost, "Reject's cost")).ndim == 0
+        ):
             object.__setattr__(self, "cost", check_number(self.cost, "Reject's cost"))
         if self.max_risk is not None:
             object.__setattr__(self, "max_risk", check_number(self.max_risk, "Reject's max_risk"))

@@ -20,6 +20,11 @@ def measure(result: "Result") -> str:
     return "risk" if result._problem.losses.sign > 0 else "expected_utility"
 
 
+def score_name(result: "Result") -> str:
+    """The name of a criterion's score in the user's terms."""
+    return "score" if result._problem.losses.sign > 0 else "utility_score"
+
+
 def as_given(result: "Result", values: Any) -> Any:
     """Losses in the user's terms."""
     return values if result._problem.losses.sign > 0 else 0 - values
@@ -70,7 +75,7 @@ def summary(result: "Result", rows: np.ndarray | None = None) -> pd.DataFrame:
         "interval": interval_name(result),
     }
     if "score" in fields:
-        columns["score"] = as_given(result, flat(result._of_best("score")))
+        columns[score_name(result)] = as_given(result, flat(result._of_best("score")))
     for column in (*result._columns, "prob_exceed", "effective_draws", "rejected", "reject_reason"):
         if column in fields:
             columns[column] = flat(result._of_best(column))

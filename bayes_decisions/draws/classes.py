@@ -12,7 +12,7 @@ from bayes_decisions.draws.checks import SUM_TOLERANCE, check_numeric, first_bad
 from bayes_decisions.draws.labels import label_array, read_labels
 from bayes_decisions.draws.names import ACTION, OBS, REPLICATE, STATE
 from bayes_decisions.draws.source import Source, is_labelled, read_points, read_source
-from bayes_decisions.errors import InputError, listing, suggestion
+from bayes_decisions.errors import InputError, listing, plain, suggestion
 
 
 @dataclass(frozen=True)
@@ -79,9 +79,13 @@ def read_classes(
     if source.nodes == "continuous":
         raise InputError(f"{source.name} holds a continuous outcome, which has no states. Use a loss function.")
     numeric = values.dtype.kind in "biuf"
-    dim = _find_state_dim(source, known or given or [], meanings, state_dim) if numeric or state_dim else None
+    dim = (
+        _find_state_dim(source, known or given or [], meanings, state_dim)
+        if numeric or state_dim or STATE in values.dims
+        else None
+    )
     if dim is not None:
-        check_numeric(values, source.name)
+        check_numeric(values, f"{source.name}, as probabilities of {listing(values.get_index(dim))},")
         labels = _state_labels(values, dim, meanings, isinstance(states, Mapping), source.name)
         if dim != STATE and (STATE in values.dims or STATE in values.coords):
             raise InputError(f"{source.name} has states along {dim!r}, so rename its other {STATE!r}.")
@@ -97,6 +101,7 @@ def read_classes(
             return Classes(values, "labels", list(known), {state: i for i, state in enumerate(known)})
         raise InputError(_needs_states(source, known, floats))
     if floats and list(meanings) == [0, 1] and len(given) == 2:
+        _check_event(values, given, source.name)
         return Classes(values, "event", given, {})
     return Classes(values, "labels", given, _numeric_codes(meanings, isinstance(states, Mapping)))
 
@@ -167,6 +172,18 @@ def _numeric_codes(meanings: Mapping[Any, Any], explicit: bool) -> dict[Any, int
     return _codes(meanings)
 
 
+def _check_event(values: xr.DataArray, states: Sequence[Any], name: str) -> None:
+    """Refuse one probability that was selected under the label of the other state."""
+    for key, coord in values.coords.items():
+        label = None if coord.ndim else plain(coord.to_numpy())
+        coded = key == STATE or str(key).endswith("_dim")
+        if (isinstance(label, str) or coded) and label == (states[0] if label in states or not coded else 0):
+            raise InputError(
+                f"{name} was selected at {key}={label!r}, but one probability is that of states[1], {states[1]!r}. "
+                f"Select that state or reverse states=; if the values are right, use .drop_vars({key!r})."
+            )
+
+
 def _needs_states(source: Source, known: Sequence[Any] | None, floats: bool) -> str:
     example = f" The states are {listing(known)}." if known else ""
     if not floats:
@@ -184,6 +201,8 @@ def _find_state_dim(
     """The dim along which the values are class probabilities, or None."""
     values = source.array
     dims = [dim for dim in values.dims if dim not in (*source.sample_dims, REPLICATE, ACTION)]
+    if state_dim == ():
+        return None
     if state_dim is not None:
         if state_dim not in dims:
             raise InputError(
@@ -201,7 +220,7 @@ def _find_state_dim(
     # Labels 0, 1, ... may only number the cases, so they count when the values sum to 1 along them.
     named = {dim: own for dim, own in labels.items() if not all(isinstance(label, int) for label in own)}
     exact = [dim for dim, own in named.items() if set(own) == set(known)]
-    near = [dim for dim, own in named.items() if _folded(own) & _folded(known)]
+    near = [dim for dim, own in named.items() if len(_folded(own) & _folded(known)) > (meanings is not None)]
     sized = [
         dim
         for dim in dims
@@ -214,20 +233,32 @@ def _find_state_dim(
         found = _summing_dims(values, sized) or [dim for dim in sized if set(labels[dim]) == set(known)]
     else:
         found = exact or near or ([] if source.nodes == "discrete" else _summing_dims(values, sized))
-        if found and not (exact or near) and (values.dtype.kind != "f" or _may_be_two_cases(source, meanings)):
+        if found and not (exact or near) and _may_be_cases(values, found[0], meanings):
+            if found[0] in named and values.ndim > 1:
+                return None
             raise InputError(
                 f"{source.name} could hold class probabilities along {found[0]!r}, or one value for each "
-                f"of {values.sizes[found[0]]} cases. For the first, pass state_dim={found[0]!r}; for the "
-                "second, give the probabilities of every state along a dim 'state'."
+                f"of {values.sizes[found[0]]} cases. Say which with state_dim={found[0]!r} or state_dim=()."
             )
     if len(found) > 1:
         raise InputError(f"Each of {listing(found)} could be the state dim. Say which with state_dim=.")
     return found[0] if found else None
 
 
-def _may_be_two_cases(source: Source, meanings: Mapping[Any, Any] | None) -> bool:
-    """Whether these are just two numbers over `obs`, whose sum of 1 may be chance."""
-    return meanings is not None and source.array.dims == (OBS,) and source.array.size == 2
+def _may_be_cases(values: xr.DataArray, dim: Hashable, meanings: Mapping[Any, Any] | None) -> bool:
+    """Whether sums of 1 along `dim` may be chance: of codes, of just two numbers, or of two all but certain cases."""
+    if values.dtype.kind != "f":
+        return True
+    if meanings is None or len(meanings) != 2:
+        return False
+    return values.dims == (OBS,) or bool((_corner(values, dim).min(axis=-1) < 100 * SUM_TOLERANCE).all())
+
+
+def _corner(values: xr.DataArray, dim: Hashable) -> np.ndarray:
+    """A few thousand of the vectors along `dim`, as rows."""
+    side = max(4, round(4096 ** (1 / max(1, values.ndim - 1))))
+    corner = values.variable.isel({other: slice(side) for other in values.dims if other != dim})
+    return corner.transpose(..., dim).to_numpy().reshape(-1, values.sizes[dim]).astype(float)
 
 
 def _folded(labels: Sequence[Any]) -> set[str]:
@@ -238,12 +269,12 @@ def _summing_dims(values: xr.DataArray, dims: Sequence[Hashable]) -> list[Hashab
     """Those of `dims` along which a corner of the values sums to 1, or mostly so if none does throughout."""
     shares = {}
     for dim in dims:
-        side = max(4, round(4096 ** (1 / max(1, values.ndim - 1))))
-        corner = values.variable.isel({other: slice(side) for other in values.dims if other != dim})
-        error = abs(corner.to_numpy().sum(axis=values.get_axis_num(dim), dtype=float) - 1)
+        corner = _corner(values, dim)
+        error = abs(corner.sum(axis=-1) - 1)
         if error.size:
-            # Nearly right sums mean faulty class probabilities, which must not pass as another form.
-            rough = np.mean(error < (0.011 if values.dtype.kind == "f" else 0)) if error.size > 1 else 0
+            # Sums that vary far less than their terms mean faulty class probabilities, not another form.
+            near = min(0.011, 0.1 * np.nan_to_num(corner[:, 0], posinf=0, neginf=0).std()) + SUM_TOLERANCE
+            rough = np.mean(error < near) if values.dtype.kind == "f" else 0
             shares[dim] = 2 if (error <= SUM_TOLERANCE).all() else rough
     whole = [dim for dim, share in shares.items() if share == 2]
     return whole or [dim for dim, share in shares.items() if share >= 0.5]

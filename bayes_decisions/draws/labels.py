@@ -52,6 +52,7 @@ def reordering(have: pd.Index, want: pd.Index, name: str, dim: Hashable, other: 
 
     The two must hold the same labels. `name` and `other` say whose they are.
     """
+    have = _levels_like(have, want)
     if have.equals(want):
         return None
     check_unique(have, f"{name}, along {dim!r},")
@@ -75,13 +76,29 @@ def same_labels(first: pd.Index, second: pd.Index) -> bool:
     """Whether two indexes hold the same distinct labels, in any order."""
     if len(first) != len(second) or first.nlevels != second.nlevels or not first.is_unique:
         return False
-    return bool(second.is_unique and (first.get_indexer(second) >= 0).all())
+    return bool(second.is_unique and (_levels_like(first, second).get_indexer(second) >= 0).all())
+
+
+def _levels_like(index: pd.Index, other: pd.Index) -> pd.Index:
+    """A MultiIndex with its levels where `other` has those of the same names; the rest keep their order."""
+    if index.nlevels == 1 or index.nlevels != other.nlevels:
+        return index
+    rest = iter(name for name in index.names if name not in other.names)
+    return index.reorder_levels([name if name in index.names else next(rest) for name in other.names])
+
+
+def as_array(value: Any, name: str) -> np.ndarray:
+    """Nested lists as an array."""
+    try:
+        return np.asarray(value)
+    except ValueError as error:
+        raise InputError(f"{name} is not a rectangular array.") from error
 
 
 def index_coords(index: pd.Index, dim: Hashable) -> Mapping[Hashable, Any]:
     """A pandas index as the coordinates of `dim`."""
     if isinstance(index, pd.MultiIndex):
-        names = [f"{dim}_level_{i}" if name is None else name for i, name in enumerate(index.names)]
+        names = [f"{dim}_level_{i}" if name is None else str(name) for i, name in enumerate(index.names)]
         return xr.Coordinates.from_pandas_multiindex(index.set_names(names), dim)
     if isinstance(index.dtype, pd.StringDtype | pd.CategoricalDtype):
         return {dim: index.to_numpy()}
@@ -90,7 +107,7 @@ def index_coords(index: pd.Index, dim: Hashable) -> Mapping[Hashable, Any]:
 
 def from_pandas(value: pd.Series | pd.DataFrame, name: str, dim: str, columns: Hashable = None) -> xr.DataArray:
     """A Series or DataFrame as a DataArray. Its index is the dim of its own name, else `dim`."""
-    row = dim if value.index.name is None else value.index.name
+    row = dim if value.index.name is None else str(value.index.name)
     if row == columns:
         raise InputError(f"The index of {name} is called {row!r}, but its columns must be those. Transpose it.")
     data = value.to_numpy()

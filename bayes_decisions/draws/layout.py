@@ -11,6 +11,7 @@ import xarray as xr
 
 from bayes_decisions.draws.labels import (
     UNNAMED,
+    as_array,
     check_unique,
     from_pandas,
     label_array,
@@ -53,6 +54,8 @@ class Layout:
         self.case_dims = tuple(dim for dim in like.dims if dim not in sample_dims and dim not in own)
         self.sizes: dict[Hashable, int] = dict(like.sizes)
         self.coords = like.coords.to_dataset()
+        #: Whether the user chose among the actions, so that an input may have more of them.
+        self.some_actions = False
         #: Where each dim starts within the whole problem, if this is a part of one.
         self.offsets: dict[Hashable, int] = {}
         for dim in sweep_dims:
@@ -84,8 +87,25 @@ class Layout:
 
     @property
     def n_chains(self) -> int:
-        """The number of chains, which is the first of several sample dims."""
-        return self.sizes[self.sample_dims[0]] if len(self.sample_dims) > 1 else 1
+        """The number of equally long chains: the first of several sample dims, or those of a stacked one."""
+        return self.sizes[self.sample_dims[0]] if len(self.sample_dims) > 1 else self._stacked_chains[0]
+
+    def by_chain(self, values: np.ndarray) -> np.ndarray:
+        """Values (..., draw) with the chains one after another, each in the order in which it was sampled."""
+        order = self._stacked_chains[1]
+        return values if order is None or values.shape[-1] == 1 else values[..., order]
+
+    @property
+    def _stacked_chains(self) -> tuple[int, np.ndarray | None]:
+        """The chains within one dim of (chain, draw) pairs, which ``az.extract`` may have shuffled."""
+        if len(self.sample_dims) != 1 or not {"chain", "draw"} <= self.coords.variables.keys():
+            return 1, None
+        chain, draw = (self.coords.variables[name] for name in ("chain", "draw"))
+        if not chain.dims == draw.dims == self.sample_dims:
+            return 1, None
+        chains = np.unique(chain.to_numpy(), return_inverse=True)[1]
+        order, lengths = np.lexsort((draw.to_numpy(), chains)), np.bincount(chains)
+        return len(lengths) if np.ptp(lengths) == 0 else 1, None if (np.diff(order) == 1).all() else order
 
     def shape(self, dims: Sequence[Hashable]) -> tuple[int, ...]:
         """The sizes of `dims`."""
@@ -143,7 +163,7 @@ class Layout:
     def _by_position(self, value: Any, name: str, own: Collection[Hashable] | None) -> xr.DataArray:
         if np.ma.is_masked(value):
             raise InputError(f"{name} has masked values. Every value must be given; none is skipped.")
-        array = np.asarray(value)
+        array = as_array(value, name)
         if not array.ndim:
             return xr.DataArray(array)
         extra = tuple(dim for dim in own or () if dim in self.sizes)
@@ -169,6 +189,11 @@ class Layout:
             for other in others
             if index is not None and other in self.coords.indexes and same_labels(self.coords.indexes[other], index)
         ]
+        if not twins and index is not None and self.some_actions and ACTION in others:
+            twins = [ACTION] if self.coords.indexes[ACTION].isin(index).all() else []
+        if index is not None and index.equals(pd.RangeIndex(len(index))) and not set(twins) & set(self.total_dims):
+            # An index 0, 1, ... may just as well number the cases.
+            twins += [other for other in self.total_dims if twins and self.sizes[other] == len(index)]
         if len(twins) != 1 and dim == UNNAMED:
             twins = twins or list(self.total_dims or self.case_dims)
             if len(twins) != 1:
@@ -198,7 +223,15 @@ class Layout:
 
     def _match(self, value: xr.DataArray, dim: Hashable, name: str) -> xr.DataArray:
         have, want = value.indexes.get(dim), self.coords.indexes.get(dim)
-        if have is not None and want is not None and (dim not in self.sample_dims or same_labels(have, want)):
+        if have is not None and want is not None and dim == ACTION and self.some_actions and have.is_unique:
+            value = value.isel({dim: have.isin(want)}) if want.isin(have).all() else value
+            have = value.indexes[dim]
+        # Plain numbers of draws may differ, and pair by position; (chain, draw) pairs say which draw is which.
+        if (
+            have is not None
+            and want is not None
+            and (dim not in self.sample_dims or min(have.nlevels, want.nlevels) > 1 or same_labels(have, want))
+        ):
             order = reordering(have, want, name, dim, "the loss" if dim == ACTION else self.name)
             return value if order is None else value.isel({dim: order})
         if not value.sizes[dim]:

@@ -20,7 +20,7 @@ def match_draws(draws: Any, like: Any, *, random_seed: Any = None, sample_dims: 
 
     Parameters
     ----------
-    draws : DataArray, Dataset, DataFrame or vector
+    draws : DataArray, Dataset, DataFrame, vector, or a trace for its posterior
         Variables and columns are resampled together, so their dependence on each other is kept.
     like : DataArray, Dataset, DataTree or InferenceData
         The draws to pair with.
@@ -65,7 +65,7 @@ def _read(draws: Any) -> xr.DataArray | xr.Dataset:
     if isinstance(draws, xr.DataArray | xr.Dataset):
         return draws
     if is_trace(draws):
-        return _reference(draws)
+        return _reference(draws, GROUPS[::-1])
     if isinstance(draws, pd.DataFrame):
         return xr.Dataset({name: ("draw", column.to_numpy()) for name, column in draws.items()})
     array = np.asarray(draws)
@@ -77,7 +77,7 @@ def _read(draws: Any) -> xr.DataArray | xr.Dataset:
     return xr.DataArray(array, dims="draw")
 
 
-def _reference(like: Any) -> xr.DataArray | xr.Dataset:
+def _reference(like: Any, order: tuple[str, ...] = GROUPS) -> xr.DataArray | xr.Dataset:
     if isinstance(like, xr.DataArray | xr.Dataset):
         return like
     if not is_trace(like):
@@ -85,7 +85,7 @@ def _reference(like: Any) -> xr.DataArray | xr.Dataset:
     groups = groups_of(like)
     if not groups and isinstance(like, xr.DataTree):
         return like.to_dataset()
-    for name in GROUPS:
+    for name in order:
         if name in groups:
             return groups[name]
     raise InputError(f"The trace has no draws in {listing(GROUPS)}; its groups are {listing(groups)}.")

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from bayes_decisions.draws.containers import count_divergences, groups_of, is_trace
-from bayes_decisions.draws.labels import as_dims, from_pandas, reordering
+from bayes_decisions.draws.labels import as_array, as_dims, check_unique, from_pandas, reordering
 from bayes_decisions.draws.names import ACTION, DIVERGENCES, NODES, OBS, REPLICATE, SAMPLE_DIMS, STATE
 from bayes_decisions.errors import InputError, listing, suggestion
 
@@ -94,10 +94,7 @@ def read_points(draws: Any, state_dim: Hashable = STATE, name: str = "draws") ->
     """Read a table or a plain array as point probabilities: (case, state), or a vector."""
     if isinstance(draws, pd.Series | pd.DataFrame):
         return Source(from_pandas(draws, name, OBS, state_dim), name, ())
-    try:
-        array = np.ma.filled(draws.astype(float), np.nan) if np.ma.isMaskedArray(draws) else np.asarray(draws)
-    except ValueError as error:
-        raise InputError(f"{name} is not a rectangular array.") from error
+    array = np.ma.filled(draws.astype(float), np.nan) if np.ma.isMaskedArray(draws) else as_array(draws, name)
     if array.ndim > 2 or array.dtype.kind not in "biuf":
         raise InputError(
             f"{name}, as a plain array, must hold probabilities with the shape (cases, states); got "
@@ -108,14 +105,18 @@ def read_points(draws: Any, state_dim: Hashable = STATE, name: str = "draws") ->
 
 
 def read_table(table: pd.DataFrame, name: str, sample_dims: Any = None, columns: Hashable = ACTION) -> Source:
-    """Read a table with a row a draw. An index of (chain, draw) keeps the chains."""
-    if list(table.index.names) == ["chain", "draw"]:
-        array = from_pandas(table, name, "sample", columns)
-        if len(table) == np.prod(table.index.remove_unused_levels().levshape) and table.index.is_unique:
-            return read_source(array.unstack("sample"), name=name)
-    array = from_pandas(table.reset_index(drop=True), name, "draw", columns)
+    """Read a table with a row a draw. The levels of a MultiIndex become dims, such as chain, draw and case."""
+    if numbering := [column for column in table.columns if column in (*SAMPLE_DIMS, ".chain", ".draw", ".iteration")]:
+        raise InputError(f"{name} has the columns {listing(numbering)}, which number the draws. Use .set_index().")
     if sample_dims is not None and as_dims(sample_dims, "sample_dims") == ():
-        array = from_pandas(table, name, OBS, columns)
+        return read_source(from_pandas(table, name, OBS, columns), sample_dims=(), name=name)
+    if table.index.nlevels == 1:
+        array = from_pandas(table.reset_index(drop=True), name, "draw", columns)
+        return read_source(array, sample_dims=sample_dims, name=name)
+    check_unique(table.index, f"The index of {name}")
+    array = from_pandas(table.set_axis(table.index.remove_unused_levels()), name, "sample", columns)
+    if len(table) == np.prod(array.indexes["sample"].levshape) or set(table.index.names) != {"chain", "draw"}:
+        array = array.unstack("sample")
     return read_source(array, sample_dims=sample_dims, name=name)
 
 
@@ -155,7 +156,7 @@ def _from_trace(trace: Any, var_name: Any, group: str | None, name: str) -> Sour
     if isinstance(trace, xr.DataTree) and not groups and group in (None, trace.name):
         found = _from_dataset(trace.to_dataset(), var_name, trace.name and str(trace.name), name)
         return replace(found, divergences=found.divergences or count_divergences(trace.root))
-    if group is not None and group not in groups:
+    if group is not None and (not isinstance(group, str) or group not in groups):
         raise InputError(f"{name} has no group {group!r}; its groups are {listing(groups)}.{suggestion(group, groups)}")
     searched = {key: groups[key] for key in (GROUPS if group is None else [group]) if len(groups.get(key, ()))}
     if not searched:
@@ -193,6 +194,11 @@ def _from_dataset(data: xr.Dataset, var_name: Any, group: str | None, name: str)
     known = list(data.data_vars)
     if var_name is None:
         mains = [main for main, extra in _PREDICTIONS.items() if set(known) == {main, extra}]
+        if mains == ["outcome"] and REPLICATE not in data["weight"].dims and REPLICATE not in data.coords:
+            raise InputError(
+                f"{name} has a weight without a dim {REPLICATE!r}. To weight the draws, pass var_name='outcome' "
+                "and log_weights=np.log(weight)."
+            )
         if not mains and len(known) != 1:
             if not known:
                 raise InputError(f"{name} has no variables, and so no draws.")

@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from bayes_decisions.draws.checks import SUM_TOLERANCE, check_finite, check_numeric, first_bad
+from bayes_decisions.draws.labels import UNNAMED, as_array, check_unique, from_pandas
 from bayes_decisions.draws.layout import Layout
 from bayes_decisions.draws.names import REPLICATE
 from bayes_decisions.errors import InputError
@@ -17,8 +18,10 @@ def read_log_weights(log_weights: Any, layout: Layout) -> xr.Variable:
     """Match the log weights of the draws to `layout`. They may vary by case."""
     if not layout.sample_dims:
         raise InputError("log_weights was given, but there are no draws to weight.")
-    if not isinstance(log_weights, xr.DataArray):
-        array = np.asarray(log_weights)
+    if isinstance(log_weights, pd.Series) and not log_weights.index.equals(pd.RangeIndex(len(log_weights))):
+        log_weights = _by_index(log_weights, layout)
+    elif not isinstance(log_weights, xr.DataArray):
+        array = as_array(log_weights, "log_weights")
         shape = layout.shape(layout.sample_dims)
         if array.shape not in (shape, (layout.n_draws,)) or isinstance(log_weights, pd.DataFrame):
             raise InputError(
@@ -31,6 +34,18 @@ def read_log_weights(log_weights: Any, layout: Layout) -> xr.Variable:
     if not set(layout.sample_dims) <= set(variable.dims):
         raise InputError(f"log_weights must have the dims {layout.sample_dims}; it has {variable.dims}.")
     return variable
+
+
+def _by_index(log_weights: pd.Series, layout: Layout) -> xr.DataArray:
+    """A Series whose index says which draw each weight belongs to."""
+    check_unique(log_weights.index, "The index of log_weights")
+    first = layout.sample_dims[0]
+    stacked = len(layout.sample_dims) == 1 and first not in log_weights.index.names
+    array = from_pandas(log_weights, "log_weights", str(first) if stacked else UNNAMED)
+    if log_weights.index.nlevels > 1 and not stacked:
+        array = array.unstack(UNNAMED)
+    # Draws without labels are numbered in order.
+    return array.sortby([dim for dim in array.dims if dim in layout.sample_dims and dim not in layout.coords])
 
 
 def check_log_weights(array: xr.DataArray, sample_dims: tuple[Hashable, ...], offsets: Any = None) -> None:

@@ -131,12 +131,11 @@ class LossMatrix:
         return pd.DataFrame(_best_ranges(table).reshape(-1, 2), index=index, columns=columns)
 
     def _frame(self) -> pd.DataFrame:
-        """The matrix for a printout, with a cell that varies shown as its range."""
+        """The matrix for a printout, with a cell that varies shown as its range over all but the draws."""
         rows = []
         for i in range(len(self._states)):
             cells = [self._cells.get((i, j), self._table[i, j]) for j in range(len(self._actions))]
-            spans = [(float(cell.min()), float(cell.max())) for cell in cells]
-            rows.append([f"{low:g}" if low == high else f"{low:g} to {high:g}" for low, high in spans])
+            rows.append([_cell_text(cell) for cell in cells])
         states = pd.Index(label_array(self._states), name=STATE)
         return pd.DataFrame(rows, index=states, columns=pd.Index(label_array(self._actions), name=ACTION))
 
@@ -144,7 +143,15 @@ class LossMatrix:
         return f"LossMatrix\n{self._frame().to_string()}"
 
     def _repr_html_(self) -> str:
-        return self._frame().to_html(border=0, classes="tex2jax_ignore mathjax_ignore")
+        return "<p><b>LossMatrix</b></p>" + self._frame().to_html(border=0, classes="tex2jax_ignore mathjax_ignore")
+
+
+def _cell_text(cell: xr.DataArray) -> str:
+    drawn = [dim for dim in cell.dims if dim in SAMPLE_DIMS]
+    means = cell.mean(drawn, skipna=False)
+    low, high = float(means.min()), float(means.max())
+    text = f"{low:z,.{4 if drawn else 12}g}" if low == high else f"{low:z,.4g} to {high:z,.4g}"
+    return text + (" (mean of draws)" if drawn and (cell != cell.isel(dict.fromkeys(drawn, 0))).any() else "")
 
 
 def _best_ranges(table: np.ndarray) -> np.ndarray:

@@ -198,5 +198,23 @@ def test_nan_draws_are_refused_before_the_function_can_hide_them():
 
 def test_a_built_in_loss_with_parameters_by_case():
     error = np.array(ACTIONS) - Y.values.reshape(200, 6, 1)
-    d = bd.decide(Y, bd.Pinball(under=PRICE.to_series()[::-1], over=2), actions=ACTIONS)
-    assert_matches(d, np.maximum(-PRICE.values[:, None] * error, 2 * error), ACTIONS)
+    d = bd.decide(Y, bd.Pinball(under=PRICE.to_series()[::-1], over=2.3), actions=ACTIONS)
+    assert_matches(d, np.maximum(-PRICE.values[:, None] * error, 2.3 * error), ACTIONS)
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize("scale", [lambda v: v / v.max(), lambda v: v / v.mean(), lambda v: 1.0 * (v > v.median())])
+def test_a_function_that_reads_other_cases_arguments_sees_them_all(scale, lazy):
+    size = over_cases([1.0, 1, 2, 5, 9, 4], Y)
+    d = bd.decide(Y.chunk(obs=1) if lazy else Y, lambda y, a, v: y * scale(v), actions=[0], loss_args={"v": size})
+    np.testing.assert_allclose(d.compute().risk[:, 0], (Y * scale(size)).mean(SAMPLE))
+
+
+def test_a_numbered_series_that_fits_cases_and_actions_is_refused():
+    with pytest.raises(bd.InputError, match=r"\['action', 'obs'\]"):
+        bd.decide(Y[..., :3].drop_vars("obs"), squared, actions=range(3), loss_args={"price": pd.Series([1, 2, 3])})
+
+
+def test_nan_in_a_nested_argument():
+    with pytest.raises(bd.InputError, match=r"loss_args\['k'\]\['v'\] is NaN"):
+        bd.decide(Y, lambda y, a, k: y * k[a], actions=["u", "v"], loss_args={"k": {"u": 1, "v": np.nan}})

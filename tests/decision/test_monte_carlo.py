@@ -60,3 +60,15 @@ def test_labels_drawn_from_the_prior_warn():
     assert bd.decide(codes.isel(obs=0), LOSS, states=STATES).warnings == ()
     codes[:, :150, :20] = 2
     assert bd.decide(codes, LOSS, states=STATES).warnings == ()
+
+
+def test_chains_that_disagree_on_a_threshold_warn():
+    p = xr.DataArray(0.01 * autoregressive(0, (2, 200)) + np.array([[0.95], [0.7]]), dims=SAMPLE)
+    with pytest.warns(bd.DecisionWarning, match="chains disagree"):
+        bd.decide(p, bd.LossMatrix.zero_one([0, 1]), states=[0, 1], reject=bd.Reject(threshold=0.8))
+
+
+@pytest.mark.parametrize("counts", [[160, 220], [4, 8, 16]])
+def test_rare_labels_with_different_shares_do_not_warn(counts):
+    codes = xr.DataArray(np.arange(4000)[:, None] < counts, dims=["draw", "obs"])
+    assert bd.decide(codes, bd.LossMatrix.zero_one([0, 1])).warnings == ()

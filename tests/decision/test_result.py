@@ -90,3 +90,14 @@ def test_a_decision_pickles_and_is_read_only():
         d.risk = 0
     with pytest.raises(AttributeError, match="criterion="):
         _ = d.score
+
+
+def test_one_case_prints_every_action_as_given():
+    text = repr(bd.decide(loss=pd.DataFrame({1250000.0: [1.0, 2.0], 1250001.0: [-451.0, 450.4]})))
+    assert all(part in text for part in ("1250000", "The best action is 1250001, with risk 0,"))
+
+
+def test_no_printed_count_runs_across_a_sweep():
+    scale = xr.DataArray([1.0, 2.0, 3.0], dims="scale")
+    d = bd.decide(P, LOSS.values * scale, sweep_dims="scale", reject=bd.Reject(cost=0, max_count=1))
+    assert "Rejected to a human: 1 of 12 cases along scale" in repr(d)

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from scipy import special
 
 import bayes_decisions as bd
 from tests.decision.examples import LOSS, SAMPLE, STATES, TABLE, assert_matches, per_draw, probabilities
@@ -159,3 +160,29 @@ def test_a_probability_above_one():
 def test_three_classes_read_as_cases_of_one_event_warn():
     with pytest.warns(bd.DecisionWarning, match="sum to 1 along 'k'"):
         bd.decide(P.drop_vars("state").rename(state="k"), TWO, states=["well", "ill"])
+
+
+def test_the_other_states_probability_is_refused():
+    p = xr.DataArray([[0.9, 0.1]], dims=["draw", "y_dim"], coords={"y_dim": ["well", "ill"]})
+    np.testing.assert_allclose(bd.decide(p.sel(y_dim="ill"), TWO, states=["well", "ill"]).risk, [2, 0.9])
+    for wrong in (p.sel(y_dim="well"), p.assign_coords(y_dim=[0, 1]).sel(y_dim=0)):
+        with pytest.raises(bd.InputError, match=r"selected at y_dim=.*states\[1\]"):
+            bd.decide(wrong, TWO, states=["well", "ill"])
+
+
+@pytest.mark.parametrize("logit", [6, 15, 40])
+def test_two_confident_cases_are_not_two_states(logit):
+    p = xr.DataArray(
+        special.expit(np.random.default_rng(0).normal([logit, -logit], 0.5, (100, 2))), dims=["draw", "obs"]
+    )
+    for draws, options in [(p.assign_coords(obs=["ann", "bob"]), {}), (p, {"state_dim": ()})]:
+        assert bd.decide(draws, TWO, states=["well", "ill"], **options).choice.values.tolist() == ["treat", "wait"]
+    if logit > 6:
+        with pytest.raises(bd.InputError, match=r"state_dim=\(\)"):
+            bd.decide(p, TWO, states=["well", "ill"])
+
+
+def test_a_case_label_may_resemble_a_state():
+    p = xr.DataArray([[0.1, 0.6, 0.7]], dims=["draw", "obs"], coords={"obs": ["NO", "SE", "DK"]})
+    d = bd.decide(p, bd.LossMatrix.zero_one(["no", "yes"]), states=["no", "yes"])
+    assert d.choice.values.tolist() == ["no", "yes", "yes"]
