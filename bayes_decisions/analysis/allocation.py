@@ -185,7 +185,7 @@ def _position(action: Any, options: list[Any], name: str) -> int:
 
 
 def _read_numbers(values: Any, name: str, layout: Layout) -> xr.Variable:
-    variable = layout.align(values, name).compute()
+    variable = layout.align(pd.Series(values) if isinstance(values, dict) else values, name).compute()
     check_numeric(variable, name)
     check_finite(layout.label(variable), name)
     return variable.astype(float)

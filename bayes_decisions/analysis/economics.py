@@ -173,11 +173,12 @@ def _paired(
     costs: Any, effects: Any, action_dim: Hashable, sample_dims: Any
 ) -> tuple[xr.Dataset, tuple[Hashable, ...]]:
     """Costs and effects as one Dataset, matched by label, and its sample dims."""
-    if (
-        isinstance(costs, pd.DataFrame)
-        and isinstance(effects, pd.DataFrame)
-        and same_labels(costs.index, effects.index)
-    ):
+    if isinstance(costs, pd.DataFrame) and isinstance(effects, pd.DataFrame) and not costs.index.equals(effects.index):
+        if not same_labels(costs.index, effects.index):
+            raise InputError(
+                f"costs has the rows {listing(costs.index, 4)}, but effects has {listing(effects.index, 4)}. They must "
+                "be paired draws, with the same index."
+            )
         effects = effects.loc[costs.index]
     cost, first = _read(costs, "costs", action_dim, sample_dims)
     effect, second = _read(effects, "effects", action_dim, sample_dims)

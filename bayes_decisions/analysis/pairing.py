@@ -1,5 +1,6 @@
 """Draws of parameters, checked to pair one to one with a decision's."""
 
+import math
 from collections.abc import Hashable, Mapping
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayes_decisions.decision.problem import Problem
 from bayes_decisions.draws.checks import check_finite, check_numeric
 from bayes_decisions.draws.containers import groups_of, is_trace
 from bayes_decisions.draws.labels import check_unique, same_labels
@@ -14,6 +16,7 @@ from bayes_decisions.draws.layout import Layout
 from bayes_decisions.draws.source import find_sample_dims
 from bayes_decisions.errors import InputError, listing, plain, suggestion
 
+_MOST_COMPARED = 10**7
 _UNPAIRED = "They must be paired: the very draws that the decision was made from, none added, dropped or shuffled."
 
 
@@ -43,6 +46,33 @@ def read_params(params: Any, layout: Layout, name: str = "params") -> xr.Dataset
     if not drawn:
         raise InputError(f"{name} has no variable along {listing(dims)}.")
     return data[drawn].transpose(*dims, ...)
+
+
+def paired_params(params: Any, problem: Problem) -> xr.Dataset:
+    """`read_params` for a decision. A variable that both hold shows up draws from another run, or shuffled ones."""
+    layout, arrays = problem.cases.layout, problem.cases.arrays
+    data = read_params(params, layout)
+    for variable, key in getattr(problem.losses, "variables", {problem.origin.get("var_name"): "draws"}).items():
+        if variable in data.data_vars and _look_unpaired(arrays[key], data[variable].variable, layout.sample_dims):
+            raise InputError(
+                f"{variable!r} in params is distributed as in the decision, but its draws are others: from another "
+                f"run of the sampler, or shuffled. {_UNPAIRED}"
+            )
+    return data
+
+
+def _look_unpaired(own: xr.Variable, given: xr.Variable, dims: tuple[Hashable, ...]) -> bool:
+    """Whether two sets of draws have much the same distribution, and yet are not correlated."""
+    if own.size != given.size or own.size > _MOST_COMPARED or not set(dims) <= set(own.dims):
+        return False
+    if own.dtype.kind != "f" or given.dtype.kind != "f":
+        return False
+    count = math.prod(own.sizes[dim] for dim in dims)
+    # Each draw's largest element does not depend on the order of the labels.
+    one, two = (array.transpose(*dims, ...).to_numpy().reshape(count, -1).max(axis=-1) for array in (own, given))
+    if not (np.isfinite(one + two).all() and 0 < one.std() < 1.5 * two.std() < 2.25 * one.std()):
+        return False
+    return bool(abs(one.mean() - two.mean()) < one.std() / 2 and abs(np.corrcoef(one, two)[0, 1]) < 0.5)
 
 
 class Scalars:

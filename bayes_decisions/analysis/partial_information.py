@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from bayes_decisions.analysis.information import information_value, read_learner, stacked
-from bayes_decisions.analysis.pairing import Scalars, as_rows, read_params
+from bayes_decisions.analysis.pairing import Scalars, as_rows, paired_params
 from bayes_decisions.analysis.results import as_dataset, check_free_names
 from bayes_decisions.decision.result import Decision
 from bayes_decisions.draws.labels import label_array, object_array, read_labels
@@ -59,7 +59,7 @@ def evppi(decision: Decision, params: Any, groups: Any = None) -> xr.Dataset:
     decision = read_learner(decision, "evppi")
     layout = decision._problem.cases.layout
     check_free_names(layout, (GROUP, "parameters", "value", "se", "evpi"), "evppi")
-    members = _read_groups(groups, Scalars(read_params(params, layout), layout))
+    members = _read_groups(groups, Scalars(paired_params(params, decision._problem), layout))
     rows = {name: as_rows(elements, "params") for name, elements in members.items()}
     found = [information_value(decision, values, f"The group {name!r}") for name, values in rows.items()]
 

@@ -76,6 +76,7 @@ def following(block: Block, prefix: str) -> Block:
 
 def _on_cases(values: Any, name: str, layout: Layout) -> xr.DataArray:
     """Values matched by label, and repeated along the case and sweep dims that they lack."""
+    values = pd.Series(values) if isinstance(values, dict) else values
     matched = match_cases(as_cases(values, name, layout), name, layout)
     return layout.label(matched.variable.set_dims({dim: layout.sizes[dim] for dim in layout.case_dims}))
 

@@ -24,7 +24,7 @@ _OPTIMAL, _OUT_OF_TIME, _INFEASIBLE = range(3)
 class Program:
     """Minimise the total `loss` (case, option), infinite for a closed option, with each total `use` within its `limit`.
 
-    `use` is (limit, case, option). `start` is each case's option where there are no limits.
+    `use` is (limit, case, option). `start` is the plan to keep if it meets the limits.
     """
 
     loss: np.ndarray
@@ -101,7 +101,8 @@ class Program:
     def _without_idle_moves(self, plan: np.ndarray) -> np.ndarray:
         """Put back the cases that moved at no loss and for no need."""
         rows, room = np.arange(len(plan)), self.limit - self.used(plan)
-        for case in np.flatnonzero((plan != self.start) & (self.loss[rows, plan] <= self.loss[rows, self.start])):
+        tied = np.isclose(self.loss[rows, plan], self.loss[rows, self.start], rtol=1e-14, atol=0)
+        for case in np.flatnonzero((plan != self.start) & tied):
             extra = self.use[:, case, self.start[case]] - self.use[:, case, plan[case]]
             if (extra <= room).all():
                 plan[case], room = self.start[case], room - extra

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from bayes_decisions.analysis.information import information_value, read_learner, stacked
-from bayes_decisions.analysis.pairing import Scalars, as_rows, read_params
+from bayes_decisions.analysis.pairing import Scalars, as_rows, paired_params, read_params
 from bayes_decisions.analysis.results import as_dataset, check_free_names
 from bayes_decisions.analysis.studies import BinomialStudy, Design, NormalStudy
 from bayes_decisions.decision.result import Decision
@@ -102,7 +102,7 @@ def evsi(
     reach = (cases if population is None else check_number(population, "population", 0)) * _annuity(
         years, discount, delay
     )
-    data, seed = read_params(params, layout), np.random.default_rng(random_seed).integers(2**63)
+    data, seed = paired_params(params, decision._problem), np.random.default_rng(random_seed).integers(2**63)
 
     found = [
         information_value(decision, _summaries(study, data, size, np.random.default_rng(seed), layout), "The study")

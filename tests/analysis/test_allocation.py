@@ -152,3 +152,11 @@ def test_a_large_budget_against_dynamic_programming(seed):
     assert plan["total_risk"] == pytest.approx(least[-1], rel=1e-12)
     with pytest.raises(bd.InputError, match="infeasible together"):
         bd.allocate(decision, spending=pd.DataFrame(price), budget=5000, min_count={2: 200})
+
+
+def test_a_case_over_the_capacity_takes_a_place_that_a_limit_frees():
+    # Both would rather be rejected, and the second gains more. But its referral is beyond the budget.
+    risk = pd.DataFrame({"act": [2.0, 3.0]})
+    decision = bd.decide(loss=risk, sample_dims=(), reject=bd.Reject(cost=1, max_count=1))
+    assert decision.choice.values.tolist() == ["act", "reject"]
+    assert choices(bd.allocate(decision, spending={"reject": {0: 0, 1: 2}}, budget=1)) == ["reject", "act"]

@@ -94,7 +94,7 @@ def test_a_rejected_case_needs_a_cost():
         ("Wait", "Did you mean 'wait'"),
         ("treat", "forbids"),
         (["wait", "wait"], "2 values"),
-        (pd.Series({"a": "wait", "b": "wait", "d": "wait"}), "no label 'c'"),
+        ({"a": "wait", "b": "wait", "d": "wait"}, "no label 'c'"),
         (["wait", None, "wait"], "missing"),
         (None, "baseline is None"),
     ],

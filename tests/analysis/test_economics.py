@@ -74,6 +74,7 @@ def test_labels_stay_text_in_html():
         ({"effects": EFFECTS[:1]}, "paired"),
         ({"effects": EFFECTS.add_prefix("e_")}, "stack_actions"),
         ({"costs": COSTS.where(COSTS < 700)}, "costs is NaN at draw=0, action='surgery'"),
+        ({"effects": EFFECTS.set_axis([0, 5])}, "same index"),
         ({"prices": [-1]}, "at least 0"),
         ({"prices": [1, 1]}, "duplicate"),
         ({"reference": "None"}, "Did you mean 'none'"),

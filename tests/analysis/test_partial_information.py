@@ -176,6 +176,7 @@ def test_every_container_pairs_by_label():
     [
         (POSTERIOR.isel(draw=slice(100)), None, "paired"),
         (POSTERIOR.assign_coords(draw=np.arange(200) + 200), None, "paired"),
+        (POSTERIOR.roll(draw=1), None, "another run"),
         (normals(399, 1), None, "paired"),
         (normals(400, 1).sample(frac=1, random_state=0), None, "out of order"),
         (POSTERIOR, {"g": ["beta[Age]"]}, r"Did you mean 'beta\[age\]'"),
