@@ -56,7 +56,7 @@ def is_novel(
             "the same variables in data for both."
         )
     scores, ordinary = _score(new, "pred"), _score(usual, "reference")
-    gaps, usual_gaps = _gaps(pred, scores), _gaps(reference, ordinary)
+    gaps, usual_gaps = _gaps(scores), _gaps(ordinary)
 
     limits = np.full(scores.shape, -np.inf)
     for pattern in set(gaps.flat) & set(usual_gaps.flat):
@@ -115,8 +115,8 @@ def _log_mean(values: np.ndarray, draws: int, ndim: int) -> np.ndarray:
     return np.concatenate(parts) - np.log(draws)
 
 
-def _gaps(source: xr.Dataset | xr.DataArray, scores: xr.DataArray) -> np.ndarray:
+def _gaps(scores: xr.DataArray) -> np.ndarray:
     """The missing features of each row, as text."""
-    if isinstance(source, xr.Dataset) and "missing" in source:
-        return source["missing"].broadcast_like(scores).transpose(*scores.dims).values.astype(object)
+    if "missing" in scores.coords:
+        return scores["missing"].broadcast_like(scores).transpose(*scores.dims).values.astype(object)
     return np.full(scores.shape, "", dtype=object)

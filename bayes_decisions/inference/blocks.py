@@ -20,8 +20,8 @@ from bayes_decisions.errors import InputError, listing, require
 from bayes_decisions.inference.engine.program import spans, window
 from bayes_decisions.inference.rows import Rows
 
-#: Bytes of results in one call of a kernel, and in a chunk whose size is left to us.
-_BLOCK_BYTES, _CHUNK_BYTES = 2**25, 2**26
+#: Bytes of results in one call of a kernel, in one that has all the draws, and in an automatic chunk.
+_BLOCK_BYTES, _COLUMN_BYTES, _CHUNK_BYTES = 2**23, 2**25, 2**26
 #: Seconds after which a run counts as long, and shows its progress.
 _PATIENCE = 2.0
 
@@ -103,7 +103,7 @@ class _Job:
 
     def run(self, part: _Part, threads: int = 1, progressbar: bool = False) -> dict[str, np.ndarray]:
         draws, size = part.draws.ravel(), len(part.labels)
-        pairs = max(1, _BLOCK_BYTES // self.pair_bytes)
+        pairs = max(1, (_COLUMN_BYTES if self.whole_draws else _BLOCK_BYTES) // self.pair_bytes)
         row_step = max(1, pairs // len(draws), 0 if self.whole_draws else min(size, 4096, pairs))
         draw_step = len(draws) if self.whole_draws else max(1, pairs // row_step)
         blocks = [(some, run) for run in spans(size, row_step) for some in spans(len(draws), draw_step)]

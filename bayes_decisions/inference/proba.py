@@ -73,8 +73,8 @@ def predict_proba(
     Returns
     -------
     xarray.Dataset
-        ``probability`` (sample dims, row, ``state``) and, where x has a density, ``log_evidence`` (sample
-        dims, row). If any feature is missing, ``missing`` (row) names the cells. Where a row is impossible
+        ``probability`` (sample dims, row, ``state``) and, where x has a density, ``log_evidence`` (sample dims,
+        row). If any feature is missing, the coordinate ``missing`` (row) names the cells. Where a row is impossible
         under every class, its probabilities are NaN and its evidence is −inf, with a warning.
 
     Raises
@@ -114,7 +114,7 @@ def predict_proba(
     if joint.features:
         result["log_evidence"].attrs["features"] = ", ".join(joint.features)
     if (gaps := describe_gaps(joint.parts, rows)) is not None:
-        result["missing"] = rows.dim, gaps
+        result = result.assign_coords(missing=(rows.dim, gaps))
     return result.assign_coords({STATE: label_array(labels)})
 
 
@@ -137,10 +137,11 @@ class _BayesRule:
                     self._check_mass(np.exp(prior).sum(axis=0))
                 weights = sum(likelihoods, start=prior)
                 top = np.maximum(weights.max(axis=0), -np.finfo(float).max)
-                weights = np.exp(weights - top)
-                total = weights.sum(axis=0)
+                weights = weights - top
+                total = np.exp(weights, out=weights).sum(axis=0)
+                weights /= total
                 for state, weight in enumerate(weights):
-                    probability[draws, rows, state] = weight / total
+                    probability[draws, rows, state] = weight
                 evidence[draws, rows] = np.log(total) + top
         return {"probability": probability, "log_evidence": evidence}
 

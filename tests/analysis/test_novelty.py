@@ -11,7 +11,7 @@ def prediction(x, means=(0.0, 0.0), missing=None, features="x"):
     evidence = stats.norm.logpdf(np.asarray(x, float), np.reshape(means, (1, -1, 1)))
     pred = xr.Dataset({"log_evidence": (("chain", "draw", "obs"), evidence, {"features": features})})
     pred = pred.assign_coords(obs=[f"row {i}" for i in range(len(x))])
-    return pred if missing is None else pred.assign(missing=("obs", missing))
+    return pred if missing is None else pred.assign_coords(missing=("obs", missing))
 
 
 ORDINARY = stats.norm.ppf((np.arange(2000) + 0.5) / 2000)

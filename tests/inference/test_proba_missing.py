@@ -7,7 +7,7 @@ import pytensor.tensor as pt
 import pytest
 from scipy import stats
 
-from bayes_decisions import DecisionWarning, InputError, predict_proba
+from bayes_decisions import DecisionWarning, InputError, LossMatrix, Reject, decide, is_novel, predict_proba
 from tests.inference.by_hand import DRAWS, assert_bayes, flat, posterior
 
 rng = np.random.default_rng(3)
@@ -69,6 +69,18 @@ def test_multivariate_normal(shared, chunks):
     pred = predict_proba(model, TRACE, "y", {"x": NEW}, chunks=chunks)
     assert_bayes(pred, expected, range(2))
     assert pred.missing.values[:4].tolist() == ["", "x[2]", "x[1]", "x[1] x[2]"]
+
+
+@pytest.mark.parametrize("chunks", [None, 5])
+def test_rows_with_gaps_reach_a_decision(chunks):
+    with pm.Model() as model:
+        mu, y = parts()
+        pm.Normal("x", mu[y], observed=X)
+    pred = predict_proba(model, TRACE, "y", {"x": NEW}, chunks=chunks)
+    decision = decide(pred, LossMatrix.zero_one([0, 1]), reject=Reject(flagged=is_novel(pred, pred))).compute()
+    odds = np.array([independent(NEW)(d, 1) - independent(NEW)(d, 0) for d in range(DRAWS)])
+    np.testing.assert_allclose(decision.risk.sel(action=0), stats.logistic.cdf(odds).mean(axis=0))
+    assert len(decision.summary()) == len(NEW)
 
 
 def test_discrete_features_with_pandas_gaps():
