@@ -55,6 +55,10 @@ class Optimum(Result):
 
     _rules: SearchRules
 
+    def __init__(self, problem: Problem, rules: SearchRules, fields: Fields, *, warned: tuple[str, ...] = ()) -> None:
+        # Once the best actions are computed, nothing needs to search for them again.
+        super().__init__(problem.adding(**{VALUE: fields["best"].variable}), rules, fields, warned=warned)
+
     @property
     def integer(self) -> bool:
         """Whether only whole numbers were open."""

@@ -31,12 +31,17 @@ class Task:
     sample: Sample
     span: Range
     criterion: Criterion | None
-    effort: Effort
+    grid: int
+    thorough: bool
     block: Block
 
     def rows(self, rows: np.ndarray) -> "Task":
         parameters = [pick(part, rows) for part in self.parameters]
         return replace(self, parameters=parameters, sample=self.sample.rows(rows), span=self.span.rows(rows))
+
+    @property
+    def effort(self) -> Effort:
+        return Effort.of(self.grid, self.thorough)
 
     @property
     def by_draw(self) -> bool:
@@ -106,7 +111,7 @@ def _mean(task: Task) -> Estimate:
 
 
 def _power(task: Task) -> Estimate:
-    return _constrained(task, *convex.power_centre(task.sample, task.parameters[0][:, 0], task.block))
+    return _constrained(task, *convex.power_centre(task.sample, task.parameters[0][:, 0], task.block, task.thorough))
 
 
 def _median(task: Task) -> Estimate:
@@ -203,7 +208,7 @@ def _peak(task: Task) -> Estimate:
     sample, span = task.sample, task.covering
     low, high, below = peaks.densest_stretch(sample)
     width = np.maximum(high - low, 1e-12 * abs(low) + 1e-150)
-    bandwidth = (width * (0.5 if sample.weighting.continuous else 0.7))[:, None, None, None]
+    bandwidth = (width / 2)[:, None, None, None]
 
     def loss(error: np.ndarray, q: np.ndarray) -> np.ndarray:
         return peaks.kernel_loss(error, bandwidth)

@@ -11,8 +11,9 @@ from bayes_decisions.losses.functions import power
 
 Estimate = tuple[np.ndarray, np.ndarray]
 
-#: The imbalance between the pulls up and down at which one last secant step leaves next to no error.
-_BALANCED = 2e-5
+#: The imbalance at which one last secant step is taken, by whether the search is thorough. The larger leaves an
+#: error of about 1e-6 standard deviations.
+_BALANCED = {True: 1e-9, False: 2e-4}
 
 
 def mean(sample: Sample) -> Estimate:
@@ -58,73 +59,76 @@ def exponential_mean(sample: Sample, a: np.ndarray) -> Estimate:
     return origin[:, 0] - log_mean / a[:, 0], error / abs(a[:, 0] * total)
 
 
-def power_centre(sample: Sample, q: np.ndarray, block: Block) -> Estimate:
+def power_centre(sample: Sample, q: np.ndarray, block: Block, thorough: bool) -> Estimate:
     """The optimum of ``|error| ** q`` for q (case, 1) above 1, where the pulls ``|error| ** (q - 1)`` balance."""
     weighting = sample.weighting
-    if weighting.continuous and q.max() < 2:
-        pulls = _Pulls(sample.pool.values, sample.pool.shares, q, block)
-    else:
-        pulls = _Pulls(sample.flat, weighting.shares, q, block)
-    best, slope, scale = _balance(pulls)
+    pooled = weighting.continuous and q.max() < 2
+    values, shares = (sample.pool.values, sample.pool.shares) if pooled else (sample.flat, weighting.shares)
+    pulls = _Pulls(values, shares, q, block)
+    best, slope, scale = _balance(pulls, _BALANCED[thorough])
     if not weighting.chains or weighting.draws < 2:
         return best, np.full(len(best), np.nan)
-    # The slope is taken about two standard errors away: closer by, single outcomes make it jagged.
-    step = np.maximum(2 * scale / np.sqrt(weighting.draws), 4 * np.spacing(abs(best)))
-    if weighting.continuous:
-        slope = pulls.imbalance(best + step)[0] / step
+    # Near q = 1 single outcomes make the slope jagged, so it is taken over about two standard errors.
+    if (jagged := np.flatnonzero(np.broadcast_to(q[:, 0] < 1.4, best.shape) | thorough)).size:
+        step = np.maximum(2 * scale / np.sqrt(weighting.draws), 4 * np.spacing(abs(best)))[jagged]
+        slope[jagged] = pulls.imbalance(best[jagged] + step, jagged) / step
+    if pooled:
         pulls = _Pulls(sample.flat, weighting.shares, q, block)
-    imbalance, total, signed = pulls.imbalance(best + step)
-    slope = slope if weighting.continuous else imbalance / step
-    error = weighting.error(weighting.within(signed.reshape(sample.values.shape)))
-    return best, np.divide(2 * error, total * slope, out=np.zeros(len(best)), where=total * slope > 0)
+        pulls.imbalance(best)
+    error, stiffness = weighting.error(weighting.within(pulls.signed.reshape(sample.values.shape))), pulls.total * slope
+    return best, np.divide(2 * error, stiffness, out=np.zeros(len(best)), where=stiffness > 0)
 
 
 class _Pulls:
-    """Outcomes (case, outcome) that pull an action towards them."""
+    """Outcomes (case, outcome) that pull an action towards them.
+
+    `signed` holds each one's pull on the action last tried, and `total` the mean of their sizes.
+    """
 
     def __init__(self, values: np.ndarray, shares: np.ndarray, q: np.ndarray, block: Block) -> None:
         self.centre = np.vecdot(values, shares)
         self.values = values if shares.min() > 0 else np.where(shares > 0, values, self.centre[:, None])
         self.shares, self.q, self.block = shares, q, block
         self.low, self.high = self.values.min(axis=-1), self.values.max(axis=-1)
+        self.signed, self.total = block.buffer("error", values.shape), np.empty(len(values))
 
     def unit(self, actions: np.ndarray, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
         """What the errors are divided by, lest a high power overflow."""
         farthest = np.maximum(self.high[rows] - actions, actions - self.low[rows])
         return np.where((pick(self.q, rows)[:, 0] > 4) & (farthest > 0), farthest, 1)
 
-    def imbalance(
-        self, actions: np.ndarray, rows: slice | np.ndarray = slice(None)
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The log of the pull down over the pull up, the two together, and each outcome's signed pull."""
+    def imbalance(self, actions: np.ndarray, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
+        """The log of the pull down over the pull up."""
         values, shares, q = self.values[rows], pick(self.shares, rows), pick(self.q, rows)
-        error = np.subtract(actions[:, None], values, out=self.block.buffer("error", values.shape))
+        error = np.subtract(actions[:, None], values, out=self.signed if isinstance(rows, slice) else values)
         size = np.abs(error, out=self.block.buffer("size", values.shape))
         if q.max() > 4:
             size /= self.unit(actions, rows)[:, None]
-        total = np.vecdot(power(size, q - 1), shares)
+        self.total[rows] = total = np.vecdot(power(size, q - 1), shares)
         net = np.vecdot(np.copysign(size, error, out=error), shares)
+        if error is not self.signed:
+            self.signed[rows] = error
         ratio = np.divide(net, total, out=np.zeros(len(net)), where=total > 0)
-        return 2 * np.arctanh(ratio.clip(-1 + 1e-15, 1 - 1e-15)), total, error
+        return 2 * np.arctanh(ratio.clip(-1 + 1e-15, 1 - 1e-15))
 
 
-def _balance(pulls: _Pulls) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _balance(pulls: _Pulls, tolerance: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Where the pulls balance, by secants within a shrinking bracket; the last slope, and the outcomes' scale."""
     low, high = pulls.low.copy(), pulls.high.copy()
     q = np.broadcast_to(pulls.q[:, 0], low.shape)
     at = pulls.centre.clip(low, high)
-    value, total, _ = pulls.imbalance(at)
+    value = pulls.imbalance(at)
     # The first slope is that of a normal outcome with the same total pull.
     log_moment = (q - 1) / 2 * np.log(2) + special.gammaln(q / 2) - special.gammaln(0.5)
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        scale = np.minimum(pulls.unit(at) * np.exp((np.log(total) - log_moment) / (q - 1)), high - low)
+        scale = np.minimum(pulls.unit(at) * np.exp((np.log(pulls.total) - log_moment) / (q - 1)), high - low)
         slope = np.sqrt(8) * special.poch(q / 2, 0.5) / scale
         best, working = at.copy(), high > low
         for done in range(200):
             low, high = np.where(value <= 0, at, low), np.where(value >= 0, at, high)
             secant = at - value / slope
             inside = (secant > low) & (secant < high)
-            balanced = (abs(value) <= _BALANCED * np.minimum(q - 1, 1)) & (done > 0)
+            balanced = (abs(value) <= tolerance * np.minimum(q - 1, 1)) & (done > 0)
             closed = high - low <= np.maximum(1e-12 * scale, 4 * np.spacing(abs(at)))
             best = np.where(working, np.where(inside, secant, at), best)
             if not (working := working & ~balanced & ~closed).any():
@@ -132,7 +136,7 @@ def _balance(pulls: _Pulls) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             trial = np.where(inside & (done < 6 or done % 2 == 1), secant, (low + high) / 2)
             rows = slice(None) if working.mean() > 0.75 else np.flatnonzero(working)
             found = value.copy()
-            found[rows] = pulls.imbalance(trial[rows], rows)[0]
+            found[rows] = pulls.imbalance(np.where(working, trial, at)[rows], rows)
             slope = np.where(working, (found - value) / (trial - at), slope)
             at, value = np.where(working, trial, at), np.where(working, found, value)
     return best, slope, scale

@@ -84,27 +84,45 @@ class Search:
 
     def _built_in(self, losses: FormulaLosses, block: Block, span: Range) -> Estimate:
         sample = _sample(block, "draws", Weighting.of(block, losses.nodes), losses.nodes)
-        effort = Effort.of(self.grid, self.thorough)
-        return solve(Task(losses.formula, losses.parameters(block), sample, span, self.criterion, effort, block))
+        parameters = losses.parameters(block)
+        return solve(Task(losses.formula, parameters, sample, span, self.criterion, self.grid, self.thorough, block))
 
     def _custom(self, losses: ActionLosses, block: Block, span: Range) -> Estimate:
         examples = span.nearest(span.low[:, None] + (span.high - span.low)[:, None] * EXAMPLES)
         trials, weighting = Trials(losses, block, examples), Weighting.of(block, losses.nodes)
-        on_draws, effort = Objective(trials.on_draws(), weighting, self.criterion), Effort.of(self.grid, self.thorough)
-        sample = _one_outcome(losses, block, weighting)
+        trials.check_separate(span)
+        on_draws, sample = (
+            Objective(trials.on_draws(), weighting, self.criterion),
+            _one_outcome(losses, block, weighting),
+        )
+        if sample is None:
+            return self._on_draws(on_draws, span)
+        if not sample.weighting.continuous or (ordered := sample.ordered()).all():
+            return self._on_sample(trials, on_draws, sample, span)
+        # Nodes that a transformation has folded or cut off cannot be pooled. Other cases get what they would alone.
+        best, error = self._on_draws(on_draws, span)
+        if ordered.any():
+            pooled = self._on_sample(trials, on_draws, sample, span)
+            return np.where(ordered, pooled[0], best), np.where(ordered, pooled[1], error)
+        return best, error
+
+    def _on_draws(self, objective: Objective, span: Range, hints: np.ndarray | None = None) -> Estimate:
+        found = smoothed(objective, minimise(objective, span, Effort.of(self.grid, self.thorough), hints), span)
+        return found.best, choice_error(objective, found, span)
+
+    def _on_sample(self, trials: Trials, on_draws: Objective, sample: Sample, span: Range) -> Estimate:
+        weighting = sample.weighting
         # A chance constraint is judged on the very outcomes on which the result reports it.
         exact = isinstance(self.criterion, ChanceConstraint) and weighting.continuous
-        if sample is None or exact or not trials.takes_pools(sample.flat):
-            hints = None if sample is None else sample.pool.quantiles(HINTS)
-            found = smoothed(on_draws, minimise(on_draws, span, effort, hints), span)
-        else:
-            found = self._on_pool(trials, sample, span, effort)
-            if weighting.continuous and weighting.draws > 1:
-                batches = sample.batched()
-                on_draws = Objective(trials.on_batches(batches.values), batches.weighting, self.criterion)
+        if exact or not trials.takes_pools(sample.flat):
+            return self._on_draws(on_draws, span, sample.pool.quantiles(HINTS))
+        found = self._on_pool(trials, sample, span)
+        if weighting.continuous and weighting.draws > 1:
+            batches = sample.batched()
+            on_draws = Objective(trials.on_batches(batches.values), batches.weighting, self.criterion)
         return found.best, choice_error(on_draws, found, span, weighting.draws)
 
-    def _on_pool(self, trials: Trials, sample: Sample, span: Range, effort: Effort) -> Found:
+    def _on_pool(self, trials: Trials, sample: Sample, span: Range) -> Found:
         pool = sample.pool
         objective = Objective(trials.on_pool(pool.values), pool.weighting, self.criterion)
         long = not (self.thorough or self.criterion or sample.discrete) and pool.values.shape[-1] >= LONG
@@ -114,7 +132,7 @@ class Search:
             # Where the grid already resolves the outcomes, hints would only narrow the dip that is searched in full.
             resolved = 8 * (span.high - span.low) / self.grid < hints[:, 8] - hints[:, 4]
             hints = np.where(resolved[:, None], span.low[:, None], hints)
-        found = minimise(objective, span, effort, hints, helper)
+        found = minimise(objective, span, Effort.of(self.grid, self.thorough), hints, helper)
         if pool.continuous:
             return smoothed(objective, found, span)
         return beside_outcomes(objective, pool, found, span) if self.thorough and not span.integer else found
@@ -156,9 +174,8 @@ def _sample(block: Block, name: str, weighting: Weighting, nodes: str | None) ->
 
 
 def _one_outcome(losses: ActionLosses, block: Block, weighting: Weighting) -> Sample | None:
-    """The outcomes, if each is one number and they can be pooled."""
+    """The outcomes, if each is one number."""
     name, *others = losses.variables.values()
     if others or losses.outcome_dims or block.cases.arrays[name].dtype.kind not in "biuf":
         return None
-    sample = _sample(block, name, weighting, losses.nodes)
-    return None if sample.weighting.continuous and not sample.ordered().all() else sample
+    return _sample(block, name, weighting, losses.nodes)

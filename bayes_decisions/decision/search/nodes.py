@@ -13,12 +13,17 @@ _TINY = 1e-300
 
 
 def finer_values(values: np.ndarray, fineness: int) -> np.ndarray:
-    """Values along the last axis with ``fineness - 1`` more in each gap, never beyond its ends."""
+    """Values along the last axis with ``fineness - 1`` more in each gap, never beyond its ends.
+
+    Nodes that were rounded to whole numbers stay whole.
+    """
     rise, slopes = np.diff(values), _derivative(values)
     with np.errstate(divide="ignore", invalid="ignore"):
         start, end = (_limited(slope / rise) for slope in (slopes[..., :-1], slopes[..., 1:]))
     steps = _ease(np.arange(fineness) / fineness, start[..., None], end[..., None])
-    return _joined(values[..., :-1, None] + rise[..., None] * steps, values)
+    finer = _joined(values[..., :-1, None] + rise[..., None] * steps, values)
+    rounded = (values == np.rint(values)).all(axis=-1, keepdims=True) & (rise == 0).any(axis=-1, keepdims=True)
+    return np.where(rounded, np.rint(finer), finer)
 
 
 def finer_weights(weights: np.ndarray, fineness: int) -> np.ndarray:

@@ -39,7 +39,7 @@ def densest_stretch(sample: Sample) -> tuple[np.ndarray, np.ndarray, np.ndarray]
             trust = np.full(1, 0.99**halvings)
         else:
             enough = (share * count >= _FEWEST) | (halvings == 1)
-            trust = np.where(enough, 1 / (1 + _CAUTION / np.sqrt(share * count)), 0)
+            trust = np.where(enough, np.maximum(1 - _CAUTION / np.sqrt(share * count), 0.1), 0)
         if not trust.any():
             break
         last = first_reaching(before, before + share * (1 - 1e-9))

@@ -1,6 +1,6 @@
 """The outcomes of a block of cases: draw by draw, and pooled into one distribution a case."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -33,15 +33,17 @@ class Weighting:
     draws: int = 1
     chains: int = 0
     continuous: bool = False
+    #: What puts the draws in the order in which they were sampled.
+    order: Any = field(default_factory=lambda: slice(None))
 
     @classmethod
     def of(cls, block: Block, nodes: str | None) -> "Weighting":
         layout = block.cases.layout
         continuous = nodes == "continuous" and layout.sizes[REPLICATE] >= FEWEST_NODES
         chains = layout.n_chains if layout.sample_dims else 0
-        return cls(
-            replicate_chances(block, nodes)[:, 0].copy(), draw_weights(block), layout.n_draws, chains, continuous
-        )
+        order = layout.by_chain(stored := np.arange(layout.n_draws))
+        chance, weights = replicate_chances(block, nodes)[:, 0].copy(), draw_weights(block)
+        return cls(chance, weights, layout.n_draws, chains, continuous, slice(None) if order is stored else order)
 
     @property
     def size(self) -> int:
@@ -77,7 +79,8 @@ class Weighting:
         """The Monte Carlo error of `mean`; NaN without draws."""
         if not self.chains or self.draws < 2:
             return np.full(len(terms), np.nan)
-        return mean_error(np.broadcast_to(terms, (len(terms), self.draws)), self.weights, self.chains)
+        weights = None if self.weights is None else self.weights[:, self.order]
+        return mean_error(np.broadcast_to(terms, (len(terms), self.draws))[:, self.order], weights, self.chains)
 
 
 @dataclass(frozen=True)
@@ -184,7 +187,7 @@ class Sample:
         weighting, count = self.weighting, min(self.weighting.draws, _BATCHES)
         weights = np.full((1, weighting.draws), 1 / weighting.draws) if weighting.weights is None else weighting.weights
         pools, masses = [], []
-        for run in np.array_split(np.arange(weighting.draws), count):
+        for run in np.array_split(np.arange(weighting.draws)[weighting.order], count):
             masses.append(weights[:, run].sum(axis=-1, keepdims=True))
             chance = weighting.chance[..., run] if weighting.chance.shape[-1] > 1 else weighting.chance
             within = (weights[:, run] + 1e-300) / (masses[-1] + len(run) * 1e-300)

@@ -161,7 +161,7 @@ def _closed(x: np.ndarray, f: np.ndarray, integer: bool, done: int) -> np.ndarra
         return np.diff(x).max(axis=-1) <= np.maximum(1, np.spacing(abs(x[..., 1])))
     width, depth, size = x[..., 2] - x[..., 0], f.max(axis=-1) - f[..., 1], abs(f[..., 1])
     # Far from zero a narrow dip may still be steep, and then only the spacing of floats ends it.
-    gentle = np.minimum(f[..., 0], f[..., 2]) - f[..., 1] <= 1e-9 * size
+    gentle = np.minimum(f[..., 0], f[..., 2]) - f[..., 1] <= 1e-12 * size
     narrow = width <= np.where(gentle, _NARROW, 2 * np.finfo(float).eps) * abs(x[..., 1])
     return narrow | ((depth <= _SHALLOW * size) & (done > 0))
 

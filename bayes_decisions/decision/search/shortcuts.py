@@ -76,7 +76,7 @@ class Shortcuts:
         return best[:, 0], np.where(usable & close[:, 0], true[:, 0], np.nan)
 
     def _sketch(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The risk from the outcomes at the ends of strata, and how far off it can be if none hides a spike."""
+        """The risk from the outcomes at the ends of strata, and how far off it can be: any amount, if it has spikes."""
         pool, size = self.pool, self.pool.values.shape[-1]
         ends = np.unique(np.rint((1 - np.cos(np.linspace(0, np.pi, _STRATA + 1))) / 2 * (size - 1)).astype(int))
         own = pool.shares[:, ends]
@@ -84,14 +84,18 @@ class Shortcuts:
         shares = own + (np.pad(inside, [(0, 0), (1, 0)]) + np.pad(inside, [(0, 0), (0, 1)])) / 2
         few = Pool(pool.values[:, ends], shares)
         sketch = replace(self.score, loss=self.on_pool(few.values), weighting=few.weighting)
-        estimate, slack = [], []
-        for part in sketch.batches(points):
+        # Actions right at some outcomes show a reward for a near hit, however narrow it is.
+        hits = few.values[:, 8:-8:8].clip(points[:, :1], points[:, -1:])
+        estimate, slack, spiky = [], [], np.zeros(len(points), bool)
+        for part in sketch.batches(np.concatenate([points, hits], axis=-1)):
             loss = sketch.loss(part)[..., 0]
+            steps = np.diff(loss)
             estimate.append(np.vecdot(loss, shares[:, None]))
-            slack.append(np.vecdot(abs(np.diff(loss)), inside[:, None]))
-        risk = np.concatenate(estimate, axis=-1)
+            spiky |= _has_spike(steps, estimate[-1])
+            slack.append(np.vecdot(np.abs(steps, out=steps), inside[:, None]))
+        risk, bound = (np.concatenate(parts, axis=-1)[:, : points.shape[1]] for parts in (estimate, slack))
         # Half of each stratum's step bounds a monotone loss. The rest, and the neighbours' steps, allow for turns.
-        return risk, 0.75 * maximum_filter1d(np.concatenate(slack, axis=-1), 9) + 1e-12 * abs(risk)
+        return risk, np.where(spiky[:, None], np.inf, 0.75 * maximum_filter1d(bound, 9) + 1e-12 * abs(risk))
 
     def _fill(self, scores: np.ndarray, points: np.ndarray, wanted: np.ndarray) -> None:
         if count := wanted.sum(axis=-1).max():
@@ -99,7 +103,7 @@ class Shortcuts:
             scores[at] = np.where(wanted[at], self.score(points[at]), scores[at])
 
     def _subset(self, chosen: np.ndarray) -> tuple[Pool, tuple[np.ndarray, np.ndarray]]:
-        """The chosen outcomes with their shares, filled up with others of no weight as in `Sample.merged`; and where."""
+        """The chosen outcomes, filled up with others of no weight as in `Sample.merged`, and their positions."""
         count = max(1, -(-int(chosen.sum(axis=-1).max()) // 64)) * 64
         at = np.arange(len(chosen))[:, None], np.argsort(~chosen, kind="stable")[:, :count]
         return Pool(self.pool.values[at], np.broadcast_to(self.pool.shares, chosen.shape)[at] * chosen[at]), at
@@ -115,8 +119,17 @@ def beside_outcomes(score: Score, pool: Pool, found: Found, span: Range) -> Foun
     return replace(found, best=trials[rows[:, 0], scores.argmin(axis=-1)])
 
 
+def _has_spike(steps: np.ndarray, risk: np.ndarray) -> np.ndarray:
+    """The cases in which a loss leaves its course for a single outcome. `steps` is (case, trial, stratum)."""
+    rising = steps > 0
+    case, trial, at = np.nonzero(rising[..., 1:-2] != rising[..., 2:-1])
+    four = abs(steps[case[:, None], trial[:, None], at[:, None] + np.arange(4)])
+    course = 4 * np.maximum(four[:, 0], four[:, 3]) + 1e-12 * abs(risk[case, trial])
+    return np.bincount(case[np.minimum(four[:, 1], four[:, 2]) > course], minlength=len(steps)) > 0
+
+
 def _before_jumps(outcomes: np.ndarray, losses: np.ndarray, jumps: np.ndarray, span: Range) -> np.ndarray:
-    """Actions on the cheap side of the `outcomes` in the range, whose `losses` (point, case, outcome) may jump there."""
+    """Actions in the range on the cheap side of `outcomes`, at which their `losses` (point, ...) may jump."""
     steps = np.diff(losses, axis=0)
     upward = 2 * (steps.max(axis=0) + steps.min(axis=0)) > steps.sum(axis=0)
     hints = np.where(upward, *np.split(_either_side(outcomes), 2, axis=-1))

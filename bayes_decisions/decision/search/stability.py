@@ -72,7 +72,7 @@ def _one_side(contest: _Contest, span: Range, side: int, aim: float) -> tuple[np
     best = contest.best
     room = best - span.low if side < 0 else span.high - best
     step, variance, working = (span.high - span.low) / 32, np.zeros(len(best)), room > 0
-    growing = np.zeros(len(best), bool)
+    growing, floor = np.zeros(len(best), bool), np.zeros(len(best))
     for _ in range(_ROUNDS):
         if not working.any():
             break
@@ -80,9 +80,11 @@ def _one_side(contest: _Contest, span: Range, side: int, aim: float) -> tuple[np
         distance, (lead, barred) = abs(actions - best), contest.lead(actions)
         chance, last_step = special.ndtr(-lead), span.integer & (distance <= 1)
         # A constraint carries the optimum the whole distance, and back as readily as forth.
-        moves = np.where(barred, 2, 1 / 8) * (distance / np.maximum(lead, 0.5)) ** 2
-        moves = np.where(last_step & (lead > 0.5), chance * (1 - chance), np.where(barred, moves / 2, moves))
-        variance = np.where(working, moves, variance)
+        moves = np.where(barred, 1, 1 / 8) * (distance / np.maximum(lead, 0.5)) ** 2
+        leap = chance * (1 - chance) * np.where(last_step, 1, distance**2 / 4)
+        # A close contest at one distance counts, however steeply the risk rises beyond it.
+        floor = np.where(working & (lead < aim), np.maximum(floor, leap), floor)
+        variance = np.where(working, np.maximum(np.where(last_step, leap, moves), floor), variance)
         stuck = np.where(lead < aim, distance >= room, last_step)
         working &= ~stuck & ((lead < 0.6 * aim) | ((lead > 2 * aim) & ~growing))
         growing = lead < aim

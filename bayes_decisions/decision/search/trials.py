@@ -15,6 +15,7 @@ import xarray as xr
 from bayes_decisions.decision.action_losses import ActionLosses
 from bayes_decisions.decision.blocks import Block
 from bayes_decisions.decision.function_losses import Call, _exact_labels
+from bayes_decisions.decision.search.scanning import Range
 from bayes_decisions.draws.checks import first_bad
 from bayes_decisions.draws.names import ACTION, REPLICATE
 from bayes_decisions.errors import InputError
@@ -40,6 +41,17 @@ class Trials:
             with np.errstate(all="ignore"):
                 found[:, i] = self.losses.values(self.block, self.losses.apply(self.call, action), action)
         return found
+
+    def check_separate(self, span: Range) -> None:
+        """Refuse a loss that changes in half of the cases when the others' actions go to either bound."""
+        half = np.random.default_rng(0).permutation(self.block.size) % 2 == 0
+        for kept, end in ((half, span.high), (~half, span.low)) if self.block.size > 1 else ():
+            moved = self.plain(np.where(kept, self.examples[:, 0], end)[:, None])
+            if not _same(moved[kept, 0], self.expected[kept, 0]):
+                raise InputError(
+                    f"The {self.losses.name} of a case depends on the actions of other cases, but optimize chooses "
+                    "for each case alone. For a shared budget, use decide and allocate."
+                )
 
     def on_draws(self) -> Loss:
         """The quickest form that keeps the draws apart."""
@@ -94,7 +106,7 @@ class Trials:
                 found = form(self.examples)
         except Exception:  # The function needs the draws as they are, and has just shown that it works on them.
             return False
-        return np.array_equal(found, expected) or np.allclose(found, expected, 1e-12, 1e-13 * abs(expected).mean())
+        return _same(found, expected)
 
     def _guarded(self, form: Loss, explain: Loss) -> Loss:
         """`form`, with losses that are not finite left to `explain`."""
@@ -124,3 +136,7 @@ class Trials:
 
     def _labelled(self, actions: np.ndarray) -> xr.DataArray:
         return self.layout.label(actions.reshape(self.block.shape), self.layout.case_dims)
+
+
+def _same(found: np.ndarray, expected: np.ndarray) -> bool:
+    return np.array_equal(found, expected) or np.allclose(found, expected, 1e-12, 1e-13 * abs(expected).mean())
