@@ -67,13 +67,13 @@ class RejectCurve:
             raise AttributeError("This curve has no realised: that comes with truth=.")
         return self._data["realised"]
 
-    def point(self, max_risk: float, prob: float | None = 0.95) -> xr.Dataset:
-        """The point of most coverage at which the risk is at most `max_risk`, with posterior probability `prob`.
+    def point(self, target: float, prob: float | None = 0.95) -> xr.Dataset:
+        """The point of most coverage at which the risk is at most `target`, with posterior probability `prob`.
 
         It gains ``prob_under``, that probability. With ``prob=None`` only the posterior mean must be at most
-        `max_risk`, which is a loss, also beside ``utility=``.
+        `target`, which is a loss, also beside ``utility=``.
         """
-        limit = check_number(max_risk, "max_risk")
+        limit = check_number(target, "target")
         limit += 1e-12 * abs(limit)
         sampled = bool(self._draws.shape[-1])
         under = average((self._draws <= limit), self._weights) if sampled else np.full(self.risk.size, np.nan)
@@ -86,25 +86,25 @@ class RejectCurve:
         else:
             raise InputError(
                 "prob needs draws that all cases share, which point values and weights that vary by case do not give. "
-                "Pass prob=None to hold the mean risk under max_risk."
+                "Pass prob=None to hold the mean risk under the target."
             )
         if not holds.any():
             reach = (
                 "" if prob is None else f" with probability {prob:g}; the most that any reaches is {under.max():.3g}"
             )
             raise InputError(
-                f"No rule that keeps a case holds the risk under max_risk={max_risk:g}{reach}. The least mean risk is "
+                f"No rule that keeps a case holds the risk under target={target:g}{reach}. The least mean risk is "
                 f"{float(self.risk.min()):.3g}."
             )
         return self._data.assign(prob_under=(_COVERAGE, under)).isel({_COVERAGE: np.flatnonzero(holds)[-1]})
 
-    def rule(self, max_risk: float, prob: float | None = 0.95) -> Reject:
-        """The `Reject` that rejects least while the risk of the cases kept is at most `max_risk`; see `point`.
+    def rule(self, target: float, prob: float | None = 0.95) -> Reject:
+        """The `Reject` that rejects least while the risk of the cases kept is at most `target`; see `point`.
 
         Deciding the same cases with it gives that point's coverage and risk. It is a cutoff, so it serves for new
         cases too.
         """
-        rule: dict[str, Any] = {_RULES[self._data.attrs["by"]][0]: float(self.point(max_risk, prob)["cutoff"])}
+        rule: dict[str, Any] = {_RULES[self._data.attrs["by"]][0]: float(self.point(target, prob)["cutoff"])}
         return Reject(**rule)
 
     def to_dataset(self) -> xr.Dataset:
@@ -160,7 +160,7 @@ def reject_curve(
     Returns
     -------
     RejectCurve
-        With ``risk``, ``interval`` and ``cutoff`` along ``coverage``, and ``rule(max_risk, prob)``.
+        With ``risk``, ``interval`` and ``cutoff`` along ``coverage``, and ``rule(target, prob)``.
 
     Examples
     --------

@@ -7,12 +7,14 @@ problem of its own.
 
 import numpy as np
 
-#: Sweeps of the sampler, beside one for each state. Each about halves what is left of its start at the mode.
+#: Sweeps of the sampler, beside one for each state. The chains start at the mode.
 _SWEEPS = 10
 #: A slice's first bracket, in standard deviations of the normal approximation.
 _BRACKET = 8.0
+#: A chain that has found no point after so many trials stays where it is, which keeps its distribution.
+_SHRINKS = 40
 _NEWTON_STEPS = 200
-_TINY = 1e-300
+_TINY = 1e-200
 
 
 def most_likely(ratios: np.ndarray, centre: np.ndarray) -> np.ndarray:
@@ -132,11 +134,14 @@ def _slice(
     high = np.minimum(start + _BRACKET, -1 / of_shares.min(axis=-1))
     level = -rng.standard_exponential(len(shares))
     steps, open_ = np.zeros(len(shares)), np.arange(len(shares))
-    while open_.size:
+    for _ in range(_SHRINKS):
         steps[open_] = trial = rng.uniform(low[open_], high[open_])
         with np.errstate(divide="ignore", invalid="ignore"):
             gain = np.log(1 + trial[:, None] * of_cases[open_]).sum(axis=-1)
             gain += np.log1p(trial[:, None] * of_shares[open_]) @ (concentration - 1)
         low[open_], high[open_] = np.where(trial < 0, trial, low[open_]), np.where(trial < 0, high[open_], trial)
         open_ = open_[~(gain >= level[open_])]
+        if not open_.size:
+            break
+    steps[open_] = 0
     return np.maximum(shares + steps[:, None] * direction, _TINY)
