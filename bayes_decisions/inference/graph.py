@@ -22,7 +22,7 @@ from bayes_decisions.inference.engine.one_row import MixedRowsError, cut_to_one_
 from bayes_decisions.inference.engine.program import Program
 from bayes_decisions.inference.engine.terms import Term, Tracer
 from bayes_decisions.inference.posterior import Axis, Posterior
-from bayes_decisions.inference.variables import check_not_minibatched, check_target, full_name
+from bayes_decisions.inference.variables import check_not_bambi, check_not_minibatched, check_target, full_name
 
 #: Training rows on which each one-row formula is compared with the whole model's.
 _VERIFIED_ROWS = 16
@@ -44,6 +44,7 @@ class ModelGraph:
         self.observed: list[str] = [rv.name for rv in self.model.observed_RVs]
         self.free: list[str] = [rv.name for rv in self.model.free_RVs]
         self.data: list[str] = [variable.name for variable in self.model.data_vars]
+        check_not_bambi(self.model)
         check_target(self.model, self.target)
         self.tracer = Tracer()
         self._lowering = Lowering(self.tracer, self._leaf)

@@ -34,6 +34,16 @@ def check_target(model: Any, name: Any) -> None:
         raise ModelError(f"the target {name!r} is a single value. Observe it as a vector, one value a row.")
 
 
+def check_not_bambi(model: Any) -> None:
+    """Refuse the model inside a Bambi model, which is known by its row dim."""
+    if "__obs__" in model.dim_lengths:
+        raise ModelError(
+            "this is Bambi's inner PyMC model (its row dim is '__obs__'). Bambi centres the predictors in it, and "
+            "then stores the intercept of the uncentred ones, so its draws do not fit it. Use Bambi's "
+            "model.predict, and pass those draws to decide or optimize."
+        )
+
+
 def check_not_imputed(model: Any, name: Any) -> None:
     """Refuse a variable, or either half of it, whose training values PyMC has imputed."""
     stem = str(name).removesuffix("_unobserved").removesuffix("_observed")

@@ -225,6 +225,12 @@ def test_imputed_training_data(gap, rows):
     refuses(model, ["x"], rows, f"values of '{gap}' have gaps")
 
 
+def test_the_inner_model_of_bambi():
+    with pm.Model(coords={"__obs__": range(N)}) as model:
+        pm.Bernoulli("y", logit_p=pm.Normal("b") * (X - X.mean()), observed=Y, dims="__obs__")
+    refuses(model, [], None, r"Bambi's model\.predict")
+
+
 def test_minibatches():
     with pm.Model() as model:
         x, y = pm.Minibatch(X, Y * 1.0, batch_size=5)
