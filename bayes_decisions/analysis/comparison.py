@@ -196,7 +196,9 @@ def _summaries(gain: np.ndarray, interval: Interval, block: Block) -> dict[str, 
         "interval": interval.of(gain, weights),
         "prob_better": average(gain > 0, weights).clip(max=1),
         "prob_worse": average(gain < 0, weights).clip(max=1),
-        "mcse": mean_error(gain, weights, layout.n_chains),
+        "mcse": mean_error(
+            layout.by_chain(gain), None if weights is None else layout.by_chain(weights), layout.n_chains
+        ),
     }
 
 

@@ -47,7 +47,7 @@ def information_value(decision: Decision, regressors: np.ndarray, name: str) -> 
         )
     outputs = {"value": Output(), "se": Output(), "unseen": Output(total=True)}
     outputs["influence"] = Output(layout.sample_dims, total=True)
-    kernel = _Learning(problem.losses, regressors, layout.n_chains)
+    kernel = _Learning(problem.losses, layout.by_chain(regressors), layout.n_chains)
     found = in_memory(run(Job(kernel, outputs, problem.losses.width(problem.cases), threaded=False), problem.cases))
     influence, unseen = found["influence"].to_numpy().reshape(-1, layout.n_draws), found["unseen"]
     error = layout.n_draws * mean_error(influence, None, layout.n_chains).reshape(unseen.shape)
@@ -63,7 +63,7 @@ def stacked(fields: list[xr.DataArray], dim: str) -> xr.DataArray:
 
 @dataclass(frozen=True)
 class _Learning:
-    """The kernel. Cases with the same weights share one `Series`."""
+    """The kernel, on draws in the order of sampling. Cases with the same weights share one `Series`."""
 
     losses: Losses
     regressors: np.ndarray
@@ -84,9 +84,10 @@ class _Learning:
 
     def __call__(self, block: Block) -> dict[str, np.ndarray]:
         weights, allowed = draw_weights(block), allowed_actions(block)
-        losses = self.losses.evaluate(block, weights).losses
+        by_chain = block.cases.layout.by_chain
+        losses = by_chain(self.losses.evaluate(block, weights).losses)
         cases, actions, draws = losses.shape
-        weights = np.broadcast_to(1 / draws if weights is None else weights, (cases, draws))
+        weights = np.broadcast_to(1 / draws if weights is None else by_chain(weights), (cases, draws))
         value, unseen, influence = np.zeros(cases), np.zeros(cases), np.zeros((cases, draws))
         for case, best in enumerate(block.take("position", dtype=np.intp)[:, 0]):
             regrets = losses[case] - losses[case, best]

@@ -178,3 +178,10 @@ def test_simulate_loss_refuses_to_guess():
         bd.simulate_loss(bd.decide(loss=pd.DataFrame({"a": [1, 2], "b": [2, 3]})))
     with pytest.raises(bd.InputError, match="whole number"):
         bd.simulate_loss(decide(), n=2.5)
+
+
+def test_shuffling_stacked_draws_does_not_hide_their_autocorrelation():
+    slow = P_ILL.copy(data=np.sort(P, axis=1)).assign_coords(chain=[0, 1], draw=range(100))
+    shuffled = slow.stack(sample=["chain", "draw"]).isel(sample=np.random.default_rng(1).permutation(200))
+    one, two = (bd.compare(decide(draws), "treat", baseline="wait") for draws in (slow, shuffled))
+    xr.testing.assert_allclose(one[["mcse", "total_mcse"]], two[["mcse", "total_mcse"]])

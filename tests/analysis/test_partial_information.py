@@ -168,7 +168,7 @@ def test_every_container_pairs_by_label():
     ):
         np.testing.assert_allclose(bd.evppi(decision, params)["value"], expected["value"])
     stacked = on_posterior(POSTERIOR.stack(sample=["chain", "draw"]).isel(sample=order))
-    assert bd.evppi(stacked, POSTERIOR, ["beta"])["value"] == pytest.approx(decision.evpi.item(), rel=0.01)
+    xr.testing.assert_allclose(bd.evppi(stacked, POSTERIOR), expected)
 
 
 @pytest.mark.parametrize(
