@@ -47,7 +47,7 @@ def compute(arrays: Mapping[str, xr.DataArray], progressbar: bool, **options: An
     elif hasattr(client, "gather"):
         values = _on_cluster(client, list(lazy.values()))
     else:
-        with ProgressBar(minimum=_PATIENCE, dt=0.01):
+        with ProgressBar(minimum=_PATIENCE, dt=0.2):
             values = dask.compute(*lazy.values(), **options)
     done = {name: arrays[name].copy(data=data) for name, data in zip(lazy, values, strict=True)}
     return {**arrays, **done}
