@@ -72,7 +72,14 @@ SETTINGS = [
 ]
 
 
-def measure(rows, make, exact, centre, spread, **_):
+# With many rows, counts get no more than 64 nodes by default.
+SETTINGS += [
+    own | {"name": f"{own['name']}, many rows", "replicates": 64}
+    for own in (binomial(100_000, 0.7), poisson(1_000_000), negative_binomial(30, 3), negative_binomial(10_000, 0.3))
+]
+
+
+def measure(rows, make, exact, centre, spread, replicates=None, **_):
     """The errors in percent: of the exact value for a risk, of a predictive deviation for an optimum."""
     draws = np.random.default_rng(0).normal(centre, spread / np.sqrt(rows), DRAWS)
     truth = exact(draws)
@@ -80,7 +87,8 @@ def measure(rows, make, exact, centre, spread, **_):
     with pm.Model() as model:
         kind, parameters = make(pm.Flat("m"))
         kind("y", **parameters, observed=[0, 1] if discrete else [0.2, 0.7])
-    pred = bd.predict_outcomes(model, xr.Dataset({"m": ("draw", draws)}), "y", {}, progressbar=False).squeeze("obs")
+    idata = xr.Dataset({"m": ("draw", draws)})
+    pred = bd.predict_outcomes(model, idata, "y", {}, replicates=replicates, progressbar=False).squeeze("obs")
     mean, sd = truth.mean().mean(), np.sqrt(truth.var().mean() + truth.mean().var())
 
     decision = bd.decide(pred, lambda y, a: (y - a) ** 2, actions=[mean])

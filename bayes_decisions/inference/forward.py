@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_decisions.draws.names import RESERVED_DIMS
-from bayes_decisions.errors import InputError, ModelError, listing, plain
+from bayes_decisions.errors import InputError, ModelError, listing, plain, warn
 from bayes_decisions.inference.engine.one_row import Cut
 from bayes_decisions.inference.engine.program import Program
 from bayes_decisions.inference.engine.terms import ancestry
@@ -155,6 +155,11 @@ class Plan:
         places = labels.get_indexer(rows.labels)
         if labels.dtype.kind in "iu" and is_unlabelled(rows.labels):
             return np.full(rows.size, -1)
+        if labels.dtype.kind in "iu" and (places >= 0).any():
+            warn(
+                f"the rows {listing(rows.labels[places >= 0])} have the numbers of training rows, so they keep those "
+                f"rows' draws of {listing(self._latent_axes)}. If they are other cases, relabel them with coords=."
+            )
         return places
 
 

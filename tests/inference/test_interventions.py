@@ -235,3 +235,12 @@ def test_rows_that_are_groups_themselves_match_by_label():
     mixed = predict(model, point, "y", {"se": pd.Series(3, ["new", "b"])})
     np.testing.assert_allclose(expect(mixed), [10, 2], atol=0.15)
     np.testing.assert_allclose(variance(mixed), [25, 9], rtol=0.05)
+
+
+def test_row_numbers_are_not_taken_for_labels_in_silence():
+    with pm.Model(coords={"case": [7, 1, 4]}) as model:
+        pm.Normal("y", pm.Normal("z", 10, 1, dims="case"), observed=Y[:3], dims="case")
+    point = {"z": [1, 2, 3]}
+    np.testing.assert_allclose(expect(predict(model, point, "y", {}, coords={"case": [0, 1]})), 10, atol=0.05)
+    with pytest.warns(bd.DecisionWarning, match=r"rows \[4\] have the numbers of training rows"):
+        np.testing.assert_allclose(expect(predict(model, point, "y", {}, coords={"case": [4]})), 3)
