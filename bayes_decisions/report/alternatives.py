@@ -58,7 +58,7 @@ def _other_amounts(facts: Facts, optimum: Optimum, case: CaseDraws, row: int) ->
     found, weights = problem.losses.evaluate(block, draw_weights(block), optimum.criterion), case.weights()
     terms = (found.losses if found.terms is None else found.terms)[case.row]
     extra = terms[:-1] - terms[-1]
-    errors = series_error(extra, weights, problem.cases.layout.n_chains)
+    errors = series_error(extra, weights, problem.cases.layout)
     texts = [rounded(value, error) for value, error in zip(average(extra, weights), errors, strict=True)]
     if found.prob_exceed is not None:
         breaks = found.prob_exceed[case.row, :-1] > getattr(optimum.criterion, "level", 1)

@@ -102,10 +102,9 @@ def annotate(ax: "Axes", *, x: Any = None, y: Any = None, title: str = "") -> No
         ax.set_title(literal(title), loc="left", fontsize="medium")
 
 
-def legend(ax: "Axes", *, below: bool = False, handles: Mapping[str, Any] | None = None) -> None:
-    """A legend outside the Axes, where it hides nothing. `handles` come before the labelled artists."""
-    found, labels = ax.get_legend_handles_labels()
-    entries = [*(handles or {}).items(), *zip(labels, found, strict=True)]
+def legend(ax: "Axes", *, below: bool = False) -> None:
+    """A legend outside the Axes, where it hides nothing."""
+    entries = ax.get_legend_handles_labels()[1]
     if not entries:
         return
     place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "ncols": 1 + (len(entries) > 18)}
@@ -115,8 +114,7 @@ def legend(ax: "Axes", *, below: bool = False, handles: Mapping[str, Any] | None
             0, -(3.6 + 1.2 * lines) * settings()["font.size"] / 72, ax.figure.dpi_scale_trans
         )
         place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": ax.transAxes + drop, "ncols": 2}
-    labels, artists = zip(*entries, strict=True)
-    ax.legend(artists, labels, frameon=False, fontsize="small", borderaxespad=0, handlelength=3 - below, **place)
+    ax.legend(frameon=False, fontsize="small", borderaxespad=0, handlelength=3 - below, **place)
 
 
 def row_axes(ax: "Axes | None", labels: Sequence[Any], notes: Sequence[str] = (), *, pitch: float = 0.38) -> "Axes":
@@ -186,8 +184,17 @@ def highlight(ax: "Axes", x: Any, y: Any, label: str) -> None:
 
 
 def band_key(ax: "Axes", name: str) -> None:
-    """Say in the legend what the bands are."""
-    ax.fill_between([], [], [], color=GREY, alpha=0.3, linewidth=0, label=entry(name))
+    """Say in the legend what the bands are, in their own colour if there is only one."""
+    alone = len(ax.collections) == 1
+    ax.fill_between(
+        [],
+        [],
+        [],
+        color=look(0).colour if alone else GREY,
+        alpha=0.16 if alone else 0.3,
+        linewidth=0,
+        label=entry(name),
+    )
 
 
 def percent(axis: Any) -> None:

@@ -133,6 +133,8 @@ class Facts:
         text = rounded(as_given(self.result, mean), error, spread=spread)
         if np.isnan(bounds).any():
             return text, ""
+        # Both ends go by the larger error, unless that would round the smaller end away.
+        bound = np.maximum(bound, np.minimum(bound.max(), abs(bounds) / 10))
         pairs = zip(bounds_as_given(self.result, bounds), abs(bounds_as_given(self.result, bound)), strict=True)
         ends = [rounded(end, own, spread=spread or np.ptp(bounds)) for end, own in pairs]
         return text, f"{ends[0]} to {ends[1]}"

@@ -74,8 +74,8 @@ def plot_optimum(optimum: Optimum, *, case: Any = None, actions: Any = None, ax:
             optimum, np.where(np.isfinite(found["score"]), found["score"], np.nan) if scored else found["risk"]
         )
         canvas.curve(ax, x, y, None if scored else bounds_as_given(optimum, found["interval"]), n, name)
-        if len(rows) == 1 and not optimum.integer:
-            ax.lines[-1].set_marker("")
+        if len(rows) == 1:  # Markers then stand for the whole numbers, if there is room for each.
+            ax.lines[-1].set(marker="o" if optimum.integer and len(x) <= 40 else "", markevery=None)
     if optimum.sample_dims and not scored:
         canvas.band_key(ax, interval_label(optimum))
     label = "Optimum" if len(rows) > 1 else f"Optimum: {as_typed(safe_roundings(optimum, rows)[rows[0]])}"

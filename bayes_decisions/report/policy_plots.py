@@ -66,7 +66,7 @@ def plot_policies(table: pd.DataFrame, *, case: Any = None, ax: "Axes | None" = 
         ax.plot(expected, rows, "x", color=second, markersize=8, markeredgewidth=2, label="Expected by its model")
     cases = [counted(attrs["n_cases"])] if "n_cases" in attrs else []
     canvas.annotate(
-        ax, x=f"Mean {attrs.get('given_as', 'loss')} a case", title=", ".join(filter(None, [title, *cases]))
+        ax, x=f"Mean {attrs.get('given_as', 'loss')} per case", title=", ".join(filter(None, [title, *cases]))
     )
     canvas.legend(ax, below=True)
     return ax
@@ -170,7 +170,7 @@ def _reliability(
 
 
 def plot_reject_curve(
-    curve: RejectCurve, *, max_risk: float | None = None, prob: float | None = 0.95, ax: "Axes | None" = None
+    curve: RejectCurve, *, target: float | None = None, prob: float | None = 0.95, ax: "Axes | None" = None
 ) -> "Axes":
     """Risk against coverage: the mean loss of the cases kept, as fewer are passed to a human.
 
@@ -178,8 +178,8 @@ def plot_reject_curve(
     ----------
     curve : RejectCurve
         From `reject_curve`. With a truth, the realised loss is drawn too.
-    max_risk, prob : float, optional
-        Marks this target, and the point of ``curve.rule(max_risk, prob)``. `max_risk` is a loss, also for a decision
+    target, prob : float, optional
+        Marks this target, and the point of ``curve.rule(target, prob)``. `target` is a loss, also for a decision
         on utilities.
     ax : Axes, optional
 
@@ -188,12 +188,12 @@ def plot_reject_curve(
     >>> import bayes_decisions as bd
     >>> p = xr.DataArray([[0.01, 0.1, 0.4], [0.03, 0.2, 0.5]], dims=["draw", "case"])
     >>> curve = bd.reject_curve(bd.decide(p, bd.LossMatrix.zero_one([0, 1]), states=[0, 1]))
-    >>> plot_reject_curve(curve, max_risk=0.15).get_legend_handles_labels()[1][-1]
+    >>> plot_reject_curve(curve, target=0.15).get_legend_handles_labels()[1][-1]
     'The rule: keeps 67%'
     """
     if not isinstance(curve, RejectCurve):
         raise InputError(f"curve must be what reject_curve returns; got {type(curve).__name__}.")
-    point = None if max_risk is None else curve.point(max_risk, prob)
+    point = None if target is None else curve.point(target, prob)
     data, ax = curve.to_dataset(), canvas.line_axes(ax, [])
     attrs, x, bounds = data.attrs, data["coverage"].to_numpy(), data["interval"].to_numpy()
     canvas.curve(ax, x, _as_given(attrs, data["risk"].to_numpy()), _as_given(attrs, bounds), 0, "Expected")
@@ -202,7 +202,7 @@ def plot_reject_curve(
     if "realised" in data:
         canvas.curve(ax, x, _as_given(attrs, data["realised"].to_numpy()), None, 1, "Realised")
     if point is not None:
-        ax.axhline(_as_given(attrs, max_risk), color=canvas.ink(), linestyle=":", linewidth=1, label="Target")
+        ax.axhline(_as_given(attrs, target), color=canvas.ink(), linestyle=":", linewidth=1, label="Target")
         kept = float(point["coverage"])
         label = f"The rule: keeps {'all' if kept == 1 else chance(kept)}"
         canvas.highlight(ax, kept, _as_given(attrs, float(point["risk"])), label)

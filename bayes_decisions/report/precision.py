@@ -10,6 +10,7 @@ from bayes_decisions.decision.losses import draw_weights
 from bayes_decisions.decision.matrix_losses import MatrixLosses
 from bayes_decisions.decision.monte_carlo import mean_error
 from bayes_decisions.decision.result import Result
+from bayes_decisions.draws.layout import Layout
 from bayes_decisions.draws.weights import average
 from bayes_decisions.report.picking import Picked, blocks_of
 
@@ -56,16 +57,16 @@ def _errors(
     bounds: np.ndarray,
     best: int,
 ) -> Errors:
-    chains = block.cases.layout.n_chains
+    layout = block.cases.layout
 
     def error(series: np.ndarray) -> np.ndarray:
-        return series_error(series, weights, chains)
+        return series_error(series, weights, layout)
 
     allowed = ~np.isnan(bounds[:, 0]) | (np.arange(len(losses)) == best)
     regret = losses[best] - losses[allowed].min(axis=0)
     return Errors(
         risk=error(losses),
-        bounds=bound_error(losses, weights, chains, bounds),
+        bounds=bound_error(losses, weights, layout, bounds),
         score=error(terms),
         gap=error(terms - terms[best]),
         prob_best=max(float(error(regret <= 0)), 1 / losses.shape[-1]),
@@ -75,22 +76,23 @@ def _errors(
     )
 
 
-def series_error(series: np.ndarray, weights: np.ndarray | None, chains: int) -> np.ndarray:
+def series_error(series: np.ndarray, weights: np.ndarray | None, layout: Layout) -> np.ndarray:
     """The standard error of the means of `series` (..., draw); 0 where there is but one value."""
     if series.shape[-1] == 1:
         return np.zeros(series.shape[:-1])
-    rows = series.reshape(-1, series.shape[-1]).astype(float)
-    return mean_error(rows, None if weights is None else np.atleast_2d(weights), chains).reshape(series.shape[:-1])
+    rows = layout.by_chain(series.reshape(-1, series.shape[-1]).astype(float))
+    each = None if weights is None else layout.by_chain(np.atleast_2d(weights))
+    return mean_error(rows, each, layout.n_chains).reshape(series.shape[:-1])
 
 
-def bound_error(series: np.ndarray, weights: np.ndarray | None, chains: int, bounds: np.ndarray) -> np.ndarray:
+def bound_error(series: np.ndarray, weights: np.ndarray | None, layout: Layout, bounds: np.ndarray) -> np.ndarray:
     """The standard errors of the `bounds` (row, 2) of `series` (row, draw).
 
     The error of the share of draws under a bound is turned into one of the bound by the draws' quantiles.
     """
     found = np.zeros(bounds.shape)
     below = series[:, None] <= bounds[..., None]
-    levels, errors = average(below, weights), series_error(below, weights, chains)
+    levels, errors = average(below, weights), series_error(below, weights, layout)
     for i in np.flatnonzero(~np.isnan(bounds).any(axis=-1)):
         around = (levels[i] + np.array([[-1], [1]]) * errors[i]).clip(0, 1)
         low, high = np.quantile(series[i], around, weights=weights, method="inverted_cdf")
@@ -109,6 +111,6 @@ def overall_errors(result: Result, point: Picked) -> tuple[float, np.ndarray]:
     )
     if np.isnan(draws).any():
         return np.nan, np.full(2, np.nan)
-    chains = problem.cases.layout.n_chains
+    layout = problem.cases.layout
     # Resampled draws repeat in runs, which the estimator sees as autocorrelation.
-    return float(series_error(draws, None, chains)[0]), bound_error(draws, None, chains, bounds)[0]
+    return float(series_error(draws, None, layout)[0]), bound_error(draws, None, layout, bounds)[0]

@@ -55,6 +55,7 @@ def actions_to_try(optimum: Optimum, case: CaseDraws, row: int, count: int) -> n
     if isinstance(optimum._problem.given, LossFunction):
         ends = np.append(case.outcome_quantiles("draws", [0.01, 0.99]), best)
         pad = np.ptp(ends) / 8 or abs(best) / 2 or 1.0
+        low = max(low, 0) if ends.min() >= 0 and best > 0 else low
         low, high = max(low, ends.min() - pad), min(high, ends.max() + pad)
     if optimum.integer:
         return np.union1d(np.linspace(np.ceil(low), np.floor(high), count).round(), best)
@@ -110,4 +111,4 @@ def _scores(optimum: Optimum, block: Block, actions: np.ndarray) -> tuple[np.nda
     found = problem.losses.evaluate(block, weights, optimum.criterion)
     terms = (found.losses if found.terms is None else found.terms)[:, 0]
     share = np.zeros(block.size) if found.prob_exceed is None else found.prob_exceed[:, 0]
-    return average(terms, weights), series_error(terms, weights, problem.cases.layout.n_chains), share
+    return average(terms, weights), series_error(terms, weights, problem.cases.layout), share

@@ -82,7 +82,7 @@ def _sweep_shares(ax: "Axes", sweep: Sweep) -> None:
     for i, action in enumerate(sweep.decision.actions):
         canvas.curve(ax, sweep.x, ((best == i) & ~rejected).mean(axis=1), None, i, action)
     if rejected.any():
-        ax.plot(sweep.x, rejected.mean(axis=1), color=canvas.ink(), linestyle=":", marker="x", label="Rejected")
+        ax.plot(sweep.x, rejected.mean(axis=1), color=canvas.ink(), linestyle=":", label="Rejected")
     canvas.shares(ax.yaxis)
 
 
@@ -228,7 +228,9 @@ def plot_evsi(values: xr.Dataset, *, case: Any = None, ax: "Axes | None" = None)
         title = ", ".join(filter(None, [title, "no study pays"]))
     if x[0] > 0 and x[-1] > 30 * x[0]:
         ax.set_xscale("log")
+    if ax.get_xscale() == "log" or x[-1] >= 1000:
         ax.xaxis.set_major_formatter("{x:,.0f}")
+    ax.yaxis.set_major_formatter("{x:,.12g}")
     canvas.annotate(ax, x="Sample size", y="Value to the population", title=title)
     canvas.legend(ax)
     return ax

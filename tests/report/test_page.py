@@ -11,6 +11,7 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 import bayes_decisions as bd
+from bayes_decisions.draws.layout import Layout
 from bayes_decisions.report import page as page_module
 from bayes_decisions.report.precision import bound_error
 from tests.report.problems import LOSS, STATES, UNIFORM, UTILITY, chances, diagnose, points, priced
@@ -124,8 +125,17 @@ def test_figures_are_rounded_to_their_monte_carlo_error(report, size, correlatio
 def test_the_error_of_a_bound_is_that_of_a_sample_quantile():
     draws = np.random.default_rng(0).normal(size=(40, 4000))
     exact = np.sqrt(0.055 * 0.945 / 4000) / scipy.stats.norm.pdf(scipy.stats.norm.ppf(0.055))
-    found = bound_error(draws, None, 1, np.quantile(draws, [0.055, 0.945], axis=1).T)
+    layout = Layout(xr.DataArray(draws[0], dims="draw"), ("draw",))
+    found = bound_error(draws, None, layout, np.quantile(draws, [0.055, 0.945], axis=1).T)
     assert_allclose(found.mean(axis=0), exact, rtol=0.15)
+
+
+def test_shuffled_draws_keep_their_autocorrelation(report):
+    rng = np.random.default_rng(0)
+    values = 5 + scipy.signal.lfilter([np.sqrt(1 - 0.98**2)], [1, -0.98], rng.normal(size=(2, 20_000)))
+    draws = xr.DataArray(values, coords={"chain": [0, 1], "draw": np.arange(20_000)}).expand_dims(action=["a"])
+    shuffled = draws.stack(sample=["chain", "draw"]).isel(sample=rng.permutation(40_000))
+    assert report(bd.decide(loss=shuffled)).chart()[0][1].split("|")[0] == f"{values.mean():.1f}"
 
 
 def test_warnings_come_first(report):

@@ -63,7 +63,7 @@ def test_calibration_of_several_states_keeps_ties_together():
 
 @pytest.mark.parametrize(("form", "sign"), [({}, 1), ({"utility": UTILITY}, -1)])
 def test_risk_against_coverage(form, sign):
-    ax = bd.plot_reject_curve(bd.reject_curve(diagnose([0.3, 0.9], **form), ["ill", "well"]), max_risk=0.5)
+    ax = bd.plot_reject_curve(bd.reject_curve(diagnose([0.3, 0.9], **form), ["ill", "well"]), target=0.5)
     assert_allclose(series(ax, "Expected"), [[0.5, sign * 0.3], [1, sign * 0.95]])
     assert_allclose(series(ax, "Realised")[:, 1], [sign * 3, sign * 3])
     assert_allclose(band(ax, 0, 0.5), sign * 0.3 + 0.89 * 0.15 * np.array([-1, 1]))

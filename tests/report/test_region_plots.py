@@ -24,7 +24,7 @@ def test_one_feature_shows_the_thresholds_the_reject_region_and_the_doubt():
     assert not expected
     (doubt,) = [area for area in ax.collections if area.get_label().startswith("Unsure")]
     spans = [(path.vertices[:, 0].min(), path.vertices[:, 0].max()) for path in doubt.get_paths()]
-    assert_allclose(spans, np.array([[0.125], [0.4]]) + 0.89 * 0.05 * np.array([-1, 1]), atol=1.5e-3)
+    assert_allclose(spans, np.array([[0.125], [0.325], [0.45]]) + 0.89 * 0.05 * np.array([-1, 1]), atol=1.5e-3)
     assert_allclose(band(ax, 0, 0.5), [4.555, 5.445])
 
 
@@ -43,12 +43,22 @@ def test_a_grid_fills_its_cells(flat):
     ax = bd.plot_regions(bd.decide(p, LOSS, states=STATES, reject=bd.Reject(cost=1.65)), "a", "b")
     places = [(0.01, 0.06), (0.03, 0.21), (0.29, 0.09), (0.51, 0.06), (0.31, 0.29)]
     assert [choices_at(ax, place) for place in places] == [[0], [1], [-1], [2], [2]]
-    assert keys(ax) == ["wait", "test", "treat", "Rejected", "Unsure: best in under 94.5% of the draws"]
+    assert keys(ax) == ["wait", "test", "treat", "Rejected", "Unsure: best in under 94.5% of the draws (pale)"]
     (line,) = [found for found in ax.collections if isinstance(found, ContourSet) and not found.filled]
-    distance = abs(line.get_paths()[0].vertices.sum(axis=1)[:, None] - [0.125, 0.4]).min(axis=1)
+    distance = abs(line.get_paths()[0].vertices.sum(axis=1)[:, None] - [0.125, 0.325, 0.45]).min(axis=1)
     assert_allclose(distance, 0.89 * 0.05, atol=0.02)
-    stamps = [line.get_xydata()[0] for line in ax.lines]
-    assert [choices_at(ax, place) for place in stamps] == [[0], [1], [2]]
+    named = {text.get_text(): choices_at(ax, np.add(text.get_position(), 1e-5)) for text in ax.texts}
+    assert named == {"wait": [0], "test": [1], "treat": [2]}
+    assert max(artist.get_zorder() for artist in ax.patches) < line.get_zorder() < 1
+
+
+def test_a_coarse_grid_is_smoothed_only_where_the_least_risk_chooses():
+    p = xr.DataArray([0.0, 0.25, 1], coords={"p": [0, 0.25, 1]}) + xr.DataArray([0, 0], coords={"y": [0, 1]})
+    places = [(0.12, 0.31), (0.13, 0.31), (0.39, 0.31), (0.41, 0.31), (0.63, 0.31)]
+    ax = bd.plot_regions(bd.decide(p, LOSS, states=STATES, sample_dims=()), "p", "y")
+    assert [choices_at(ax, place) for place in places] == [[0], [1], [1], [2], [2]]
+    ax = bd.plot_regions(bd.decide(p, LOSS, states=STATES, sample_dims=(), reject=bd.Reject(threshold=0.8)), "p", "y")
+    assert [choices_at(ax, place) for place in places] == [[0], [-1], [-1], [-1], [2]]
 
 
 def test_scattered_cases_stay_points():
