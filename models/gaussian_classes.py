@@ -68,8 +68,8 @@ def main():
     loss, policies = bd.LossMatrix.zero_one([0, 1, 2]), {}
     for name, shared in {"shared": True, "separate": False}.items():
         model = build_model(x[train], y[train], 3, shared)
-        idata = pm.sample(model=model, random_seed=0)
-        policies[name] = bd.decide(bd.predict_proba(model, idata, "y", {"x": x[~train]}), loss)
+        posterior = exact_posterior(x[train], y[train], 3, shared)  # With another prior: pm.sample(model=model)
+        policies[name] = bd.decide(bd.predict_proba(model, posterior, "y", {"x": x[~train]}), loss)
     print(bd.evaluate(policies, y[~train], loss, random_seed=0).round(3))
 
 

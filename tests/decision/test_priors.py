@@ -219,3 +219,9 @@ def test_the_posterior_interval_covers_and_that_of_em_does_not():
 def test_bad_options(options, message):
     with pytest.raises(bd.InputError, match=message):
         bd.estimate_prior(generative(SOURCE), SOURCE, **options)
+
+
+def test_a_tiny_concentration_with_a_class_that_no_case_shows():
+    p = pd.DataFrame([[1.0, 0, 0]] * 6 + [[0, 1, 0]] * 2, columns=STATES)
+    found = bd.estimate_prior(p, SOURCE, concentration=0.001, n_draws=1000, random_seed=0)
+    np.testing.assert_allclose(found.mean("draw"), [0.75, 0.25, 0], atol=0.015)

@@ -1,9 +1,11 @@
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 import scipy.special
 import scipy.stats
 import xarray as xr
+from pytensor.compile.mode import Mode
 from sklearn.linear_model import LogisticRegression, QuantileRegressor
 from sklearn.naive_bayes import CategoricalNB
 
@@ -114,3 +116,12 @@ def test_the_comparison_decides_every_case_with_every_approach():
     assert table.drop("Logistic regression")["loss"].max() < 0.1
     assert pd.isna(table.loc["Discriminant function", "expected"])
     assert "| Logistic regression | 1.000 (1.000 to 1.000) |" in compare.markdown({30: table})
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_the_gaussian_models_prior_is_the_conjugate_one(shared):
+    model, names = gaussian_classes.build_model(X, Y, 3, shared), ["shares", "diagonal", "below", "mean"]
+    without_data = gaussian_classes.exact_posterior(X[:0], Y[:0], 3, shared, 5000)
+    drawn = pm.draw([model[name] for name in names], 600, random_seed=0, mode=Mode(linker="py", optimizer=None))
+    for name, values in zip(names, drawn, strict=True):
+        assert scipy.stats.ks_2samp(values, without_data[name].values, method="asymp").pvalue.min() > 1e-3
