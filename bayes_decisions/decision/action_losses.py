@@ -43,7 +43,7 @@ def finer_block(block: Block, fineness: int) -> Block:
 
 @dataclass(frozen=True, kw_only=True)
 class ActionLosses(FunctionLosses):
-    """The user's function at the actions in `VALUE`, which `arrays` lists among its arguments."""
+    """The user's function at the actions in `VALUE`, which travel among a call's arguments."""
 
     fineness: int = 1
 
@@ -53,11 +53,45 @@ class ActionLosses(FunctionLosses):
     def atoms(self, block: Block) -> Iterator[Atoms]:
         return super().atoms(finer_block(block, self.fineness))
 
+    def bind(self, block: Block) -> Call:
+        call = super().bind(block)
+        return Call(call.outcome, {**call.arguments, VALUE: block.labelled(VALUE)})
+
     def for_action(self, call: Call, position: int) -> tuple[Call, Any]:
         call = call.isel({ACTION: position})
         arguments = dict(call.arguments)
         action = arguments.pop(VALUE).drop_vars(ACTION, errors="ignore").copy()
         return Call(call.outcome, arguments), action
+
+    def apply(self, call: Call, action: Any) -> xr.DataArray:
+        """A function that works by position, as ``np.where`` does, gets the action in the shape of the outcome.
+
+        Otherwise ``action - outcome`` and ``outcome - action`` would have their axes in different orders.
+        """
+        labelled = []
+
+        def watched(*values: Any, **arguments: Any) -> Any:
+            result = self.function(*values, **arguments)
+            labelled.append(isinstance(result, xr.DataArray))
+            return result
+
+        try:
+            result = FunctionLosses.apply(replace(self, function=watched), call, action)
+        except ValueError:
+            if (spread := self._spread(call, action)) is None:
+                raise
+            return spread
+        return result if all(labelled) or (spread := self._spread(call, action)) is None else spread
+
+    def _spread(self, call: Call, action: xr.DataArray) -> xr.DataArray | None:
+        outcomes = call.outcome.values() if isinstance(call.outcome, xr.Dataset) else [call.outcome]
+        like = max(outcomes, key=np.ndim)
+        if self.outcome_dims or not set(action.dims) <= set(like.dims):
+            return None
+        try:
+            return super().apply(call, action.broadcast_like(like).transpose(*like.dims).copy())
+        except Exception:  # The first call's result, or its fault, stands.
+            return None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -182,7 +182,7 @@ def _custom_problem(source: Source, function: Any, name: str, bounds: Any, integ
     example = ends[LOW] + (ends[HIGH] - ends[LOW]) * EXAMPLES[0]
     example = np.minimum(np.ceil(example), np.floor(ends[HIGH])) if integer else example
     parts = {part.name: getattr(read, part.name) for part in fields(read)}
-    losses = replace(ActionLosses(**parts), arrays={**read.arrays, VALUE: VALUE})
+    losses = ActionLosses(**parts)
     cases = fit_blocks(losses, problem.cases.adding(**{VALUE: _over_cases(example, layout)}))
     cases = cases.adding(**{VALUE: _over_cases(example, layout)})
     return replace(problem, cases=cases, losses=replace(losses, fineness=_fineness(problem)))

@@ -86,6 +86,7 @@ SHIFTED = {
     "look-up": {"loss": lambda y, a: squared(y + SHIFT.sel(obs=y.obs), a)},
     "argument": {"loss": lambda y, a, shift: squared(y + shift, a), "loss_args": {"shift": SHIFT[::-1]}},
     "plain arrays": {"loss": lambda y, a: (y.values + SHIFT.values - a.values) ** 2},
+    "np.where": {"loss": lambda y, a: np.where(a < y, squared(y + SHIFT, a), (a - y - SHIFT) ** 2)},
     "in place": {"loss": _in_place},
     "cases only": {"loss": _cases_only},
 }
@@ -192,6 +193,15 @@ def test_lazy_draws_give_the_same(form, chunks, monkeypatch):
         lazy = bd.optimize(draws.chunk(chunks), **options)
     expected = bd.optimize(draws, **options).to_dataset()
     xr.testing.assert_allclose(lazy.compute().to_dataset(), expected, rtol=1e-12, atol=0)
+
+
+def test_a_function_never_gets_all_cases_of_all_draws():
+    def loss(outcome, action, shift):
+        assert outcome.sizes.get("obs", 1) == 1 or outcome.sizes.get("draw") == 1
+        return squared(outcome + shift, action)
+
+    lazy = bd.optimize(DRAWS.chunk(obs=1), loss, loss_args={"shift": SHIFT}, **WIDE)
+    np.testing.assert_allclose(lazy.compute().choice, MEANS + SHIFT, rtol=1e-6)
 
 
 def test_lazy_faults_show_at_compute_time():

@@ -208,7 +208,7 @@ def _peak(task: Task) -> Estimate:
     sample, span = task.sample, task.covering
     low, high, below = peaks.densest_stretch(sample)
     width = np.maximum(high - low, 1e-12 * abs(low) + 1e-150)
-    bandwidth = (width / 2)[:, None, None, None]
+    bandwidth = (np.maximum(width, span.integer) / 2)[:, None, None, None]
 
     def loss(error: np.ndarray, q: np.ndarray) -> np.ndarray:
         return peaks.kernel_loss(error, bandwidth)

@@ -59,6 +59,17 @@ def exponential_mean(sample: Sample, a: np.ndarray) -> Estimate:
     return origin[:, 0] - log_mean / a[:, 0], error / abs(a[:, 0] * total)
 
 
+def beyond_nodes(sample: Sample, a: np.ndarray) -> np.ndarray:
+    """The cases in which ``E exp(-a * outcome)`` rests on the last nodes of a tail, so that more lies beyond them."""
+    weighting = sample.weighting
+    possible = weighting.chance > 0
+    counted = np.cumsum(possible, axis=1)
+    outermost = possible & ((counted == 1) | (counted == counted[:, -1:])) & (weighting.chance < 1e-7)
+    with np.errstate(divide="ignore"):
+        tilted = special.softmax(np.log(weighting.shares) - (a * sample.values).reshape(sample.flat.shape), axis=-1)
+    return (tilted.reshape(sample.values.shape) * outermost).sum(axis=(1, 2)) > 0.02
+
+
 def power_centre(sample: Sample, q: np.ndarray, block: Block, thorough: bool) -> Estimate:
     """The optimum of ``|error| ** q`` for q (case, 1) above 1, where the pulls ``|error| ** (q - 1)`` balance."""
     weighting = sample.weighting

@@ -13,6 +13,7 @@ from bayes_decisions.decision.probing import check_reach
 from bayes_decisions.decision.problem import Problem
 from bayes_decisions.decision.running import run
 from bayes_decisions.decision.search.built_in import HINTS, Estimate, Task, solve
+from bayes_decisions.decision.search.convex import beyond_nodes
 from bayes_decisions.decision.search.nodes import POOLED
 from bayes_decisions.decision.search.objective import CALL_VALUES, Objective
 from bayes_decisions.decision.search.sample import Sample, Weighting
@@ -26,6 +27,7 @@ from bayes_decisions.draws.checks import first_bad
 from bayes_decisions.draws.layout import Layout
 from bayes_decisions.errors import InputError
 from bayes_decisions.losses.criteria import ChanceConstraint, Criterion
+from bayes_decisions.losses.functions import Linex
 
 #: The arrays of the bounds.
 LOW, HIGH = "lower_bound", "upper_bound"
@@ -85,12 +87,15 @@ class Search:
     def _built_in(self, losses: FormulaLosses, block: Block, span: Range) -> Estimate:
         sample = _sample(block, "draws", Weighting.of(block, losses.nodes), losses.nodes)
         parameters = losses.parameters(block)
+        if losses.formula is Linex and losses.nodes in ("continuous", "discrete"):
+            _check_tails(sample, parameters[0], block)
         return solve(Task(losses.formula, parameters, sample, span, self.criterion, self.grid, self.thorough, block))
 
     def _custom(self, losses: ActionLosses, block: Block, span: Range) -> Estimate:
         examples = span.nearest(span.low[:, None] + (span.high - span.low)[:, None] * EXAMPLES)
         trials, weighting = Trials(losses, block, examples), Weighting.of(block, losses.nodes)
-        trials.check_separate(span)
+        if not any(part.start for part in block.window.values()):
+            trials.check_separate(span)
         on_draws, sample = (
             Objective(trials.on_draws(), weighting, self.criterion),
             _one_outcome(losses, block, weighting),
@@ -108,7 +113,9 @@ class Search:
 
     def _on_draws(self, objective: Objective, span: Range, hints: np.ndarray | None = None) -> Estimate:
         found = smoothed(objective, minimise(objective, span, Effort.of(self.grid, self.thorough), hints), span)
-        return found.best, choice_error(objective, found, span)
+        return found.best, choice_error(
+            objective, found, span, spread=None if hints is None else np.ptp(hints, axis=-1)
+        )
 
     def _on_sample(self, trials: Trials, on_draws: Objective, sample: Sample, span: Range) -> Estimate:
         weighting = sample.weighting
@@ -120,7 +127,9 @@ class Search:
         if weighting.continuous and weighting.draws > 1:
             batches = sample.batched()
             on_draws = Objective(trials.on_batches(batches.values), batches.weighting, self.criterion)
-        return found.best, choice_error(on_draws, found, span, weighting.draws)
+        return found.best, choice_error(
+            on_draws, found, span, weighting.draws, np.ptp(sample.pool.quantiles(HINTS), axis=-1)
+        )
 
     def _on_pool(self, trials: Trials, sample: Sample, span: Range) -> Found:
         pool = sample.pool
@@ -157,6 +166,16 @@ def open_range(low: np.ndarray, high: np.ndarray, integer: bool, finite: bool, w
             )
             raise InputError(f"bounds ({start!r}, {end!r}){place} {fault}.")
     return Range(np.ravel(first), np.ravel(last), integer)
+
+
+def _check_tails(sample: Sample, a: np.ndarray, block: Block) -> None:
+    if (bad := beyond_nodes(sample, a)).any():
+        layout = block.layout
+        place = first_bad(layout.label(bad.reshape(block.shape), layout.case_dims), bad, layout.offsets)[1]
+        raise InputError(
+            f"The expected Linex loss{place} rests on outcomes beyond the farthest nodes. It is infinite for a heavy "
+            "tail, such as a Student t's or a lognormal's upper one. Use a smaller |a|, or Pinball."
+        )
 
 
 def _corner(block: Block) -> Block:

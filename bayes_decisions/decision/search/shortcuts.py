@@ -91,7 +91,7 @@ class Shortcuts:
             loss = sketch.loss(part)[..., 0]
             steps = np.diff(loss)
             estimate.append(np.vecdot(loss, shares[:, None]))
-            spiky |= _has_spike(steps, estimate[-1])
+            spiky |= _has_spike(steps, np.diff(few.values), estimate[-1])
             slack.append(np.vecdot(np.abs(steps, out=steps), inside[:, None]))
         risk, bound = (np.concatenate(parts, axis=-1)[:, : points.shape[1]] for parts in (estimate, slack))
         # Half of each stratum's step bounds a monotone loss. The rest, and the neighbours' steps, allow for turns.
@@ -119,13 +119,16 @@ def beside_outcomes(score: Score, pool: Pool, found: Found, span: Range) -> Foun
     return replace(found, best=trials[rows[:, 0], scores.argmin(axis=-1)])
 
 
-def _has_spike(steps: np.ndarray, risk: np.ndarray) -> np.ndarray:
+def _has_spike(steps: np.ndarray, widths: np.ndarray, risk: np.ndarray) -> np.ndarray:
     """The cases in which a loss leaves its course for a single outcome. `steps` is (case, trial, stratum)."""
     rising = steps > 0
     case, trial, at = np.nonzero(rising[..., 1:-2] != rising[..., 2:-1])
     four = abs(steps[case[:, None], trial[:, None], at[:, None] + np.arange(4)])
-    course = 4 * np.maximum(four[:, 0], four[:, 3]) + 1e-12 * abs(risk[case, trial])
-    return np.bincount(case[np.minimum(four[:, 1], four[:, 2]) > course], minlength=len(steps)) > 0
+    four[four < 1e-12 * abs(risk[case, trial, None])] = 0
+    with np.errstate(over="ignore"):
+        slopes = four / np.maximum(widths[case[:, None], at[:, None] + np.arange(4)], 1e-300)
+        spikes = np.minimum(slopes[:, 1], slopes[:, 2]) > 4 * np.maximum(slopes[:, 0], slopes[:, 3])
+    return np.bincount(case[spikes], minlength=len(steps)) > 0
 
 
 def _before_jumps(outcomes: np.ndarray, losses: np.ndarray, jumps: np.ndarray, span: Range) -> np.ndarray:

@@ -12,7 +12,7 @@ from bayes_decisions.losses.criteria import ChanceConstraint
 #: Even quantiles of a standard normal, scaled to variance 1.
 NORMAL = special.ndtri((np.arange(32) + 0.5) / 32)
 NORMAL /= NORMAL.std()
-_ROUNDS = 10
+_ROUNDS = 12
 
 
 def spread_within(best: np.ndarray, error: np.ndarray, span: Range) -> np.ndarray:
@@ -21,13 +21,15 @@ def spread_within(best: np.ndarray, error: np.ndarray, span: Range) -> np.ndarra
     return (moved - moved[:, :1]).std(axis=-1)
 
 
-def choice_error(objective: Objective, found: Found, span: Range, draws: int | None = None) -> np.ndarray:
+def choice_error(
+    objective: Objective, found: Found, span: Range, draws: int | None = None, spread: np.ndarray | None = None
+) -> np.ndarray:
     """The Monte Carlo error of any optimum, from how surely it beats the actions around it.
 
     An action at distance x that is worse by t standard errors wins with probability Φ(-t), and in a smooth
     dip it does so when the optimum moves by x / 2. So the error is x / 2t, taken on each side at a distance
     where t is about 2. A rival dip adds its own chance of winning. Where the objective runs over batches,
-    `draws` is the number of draws in all of them.
+    `draws` is the number of draws in all of them. The outcomes' `spread` is where to start in a far wider range.
     """
     weighting = objective.weighting
     if not weighting.chains or weighting.draws < 2:
@@ -35,7 +37,9 @@ def choice_error(objective: Objective, found: Found, span: Range, draws: int | N
     contest = _Contest(objective, found.best)
     # Close by, the gaps between continuous nodes would pass for the sampler's noise.
     aim = min(max(math.sqrt(draws or weighting.draws) / 3, 2), 20) if weighting.continuous else 2
-    (left, to_left), (right, to_right) = (_one_side(contest, span, side, aim) for side in (-1, 1))
+    start = (span.high - span.low) / 32
+    start = start if spread is None else np.where((spread > 0) & (start > 100 * spread), spread, start)
+    (left, to_left), (right, to_right) = (_one_side(contest, span, side, aim, start) for side in (-1, 1))
     variance, apart = left + right, found.rival - found.best
     if (beyond := (apart > to_right) | (-apart > to_left)).any():
         chance = special.ndtr(-contest.lead(found.rival)[0])
@@ -67,11 +71,11 @@ class _Contest:
             return np.where(barred, excess, lead).clip(min=0), barred
 
 
-def _one_side(contest: _Contest, span: Range, side: int, aim: float) -> tuple[np.ndarray, np.ndarray]:
+def _one_side(contest: _Contest, span: Range, side: int, aim: float, step: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """What moves to one side add to the variance, and the distance at which that was judged."""
     best = contest.best
     room = best - span.low if side < 0 else span.high - best
-    step, variance, working = (span.high - span.low) / 32, np.zeros(len(best)), room > 0
+    variance, working = np.zeros(len(best)), room > 0
     growing, floor = np.zeros(len(best), bool), np.zeros(len(best))
     for _ in range(_ROUNDS):
         if not working.any():

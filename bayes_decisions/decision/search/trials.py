@@ -113,11 +113,10 @@ class Trials:
 
         def loss(actions: np.ndarray) -> np.ndarray:
             found = form(actions)
-            if (
-                np.isfinite(np.vecdot(flat := found.reshape(*actions.shape, -1), flat)).all()
-                or np.isfinite(found).all()
-            ):
-                return found
+            flat = found.reshape(*actions.shape, -1)
+            with np.errstate(all="ignore"):
+                if np.isfinite(np.vecdot(flat, flat)).all() or np.isfinite(flat).all():
+                    return found
             bad = ~np.isfinite(flat).all(axis=(0, 2))
             explain(actions[:, [bad.argmax()]])
             return self._refuse(form, actions[:, [bad.argmax()]])

@@ -106,3 +106,10 @@ def test_discrete_nodes_are_never_interpolated():
     bids = np.arange(20)
     expected = bids[np.argmax((bids - 2) * stats.poisson.sf(bids - 1, 8))]
     assert bd.optimize(poisson_nodes([8.0]), loss, bounds=(0, 20)).choice == pytest.approx(expected, abs=1e-8)
+
+
+def test_linex_is_exact_on_nodes_or_refused():
+    assert bd.optimize(predictive("normal", 1)[0], bd.Linex(2)).choice == pytest.approx(3 - 2 / 2, abs=1e-6)
+    for name, a in (("t3", 0.1), ("lognormal", -0.5), ("normal", 9)):
+        with pytest.raises(bd.InputError, match="beyond the farthest nodes"):
+            bd.optimize(predictive(name, 1)[0], bd.Linex(a))

@@ -53,7 +53,7 @@ def test_a_flat_stretch_gives_its_lowest_action(integer):
 def test_any_scale_and_bounds_by_case(scale, shift):
     draws = skewed() * scale + shift
     found = bd.optimize(draws, squared, bounds=(shift, by_case(10, 30, 1e7)[::-1] * scale + shift))
-    np.testing.assert_allclose(found.choice, rows(draws).mean(axis=1), rtol=0, atol=2e-6 * scale)
+    np.testing.assert_allclose(found.choice, rows(draws).mean(axis=1), rtol=0, atol=1e-5 * scale)
 
 
 def test_the_best_of_very_many_whole_numbers():

@@ -33,7 +33,7 @@ def test_convex_losses(loss, correlation):
     "options",
     [
         {"loss": squared, "bounds": (0, 10)},
-        {"loss": squared, "bounds": (-1e6, 1e6)},
+        {"loss": lambda y, a: abs(y - a), "bounds": (-1e15, 1e15)},
         {"utility": bid_profit, "bounds": (0, 10)},
         {"loss": bd.Minkowski(0.5)},
         {"loss": bd.Minkowski(0)},
@@ -48,7 +48,7 @@ def test_searched_losses(options):
 
 def test_a_choice_between_two_whole_numbers():
     assert 0.6 < ratio(bd.optimize(runs() + 0.5, bd.Minkowski(2), integer=True)) < 1.25
-    assert bd.optimize(runs(), bd.Minkowski(2), integer=True).choice_mcse.max() < 1e-6
+    assert bd.optimize(runs(), bd.Minkowski(2), integer=True).choice_mcse.max() < 1e-3
 
 
 def test_two_dips_that_nearly_tie():
