@@ -93,6 +93,7 @@ SHIFTED = {
 
 
 @pytest.mark.usefixtures("_blocks")
+@pytest.mark.parametrize("_blocks", ["many blocks"], indirect=True)
 @pytest.mark.parametrize("form", SHIFTED)
 def test_every_way_to_read_an_array_over_cases(form):
     before = DRAWS.copy()

@@ -70,7 +70,7 @@ class Shortcuts:
 
         jumps = (few.shares > 0) & (bend.max(axis=-1, keepdims=True) > 2 * change)
         hints = _before_jumps(few.values, np.stack([loss[at] for loss in losses]), jumps, span)
-        best = minimise(risk, span, Effort(9, 1, (4,)), hints).best[:, None]
+        best = minimise(risk, span, Effort(9, 1, (6,)), hints).best[:, None]
         true = self.score(best)
         close = abs(true - risk(best)) <= 1e-5 * change + ROUNDING * abs(true)
         return best[:, 0], np.where(usable & close[:, 0], true[:, 0], np.nan)
@@ -122,7 +122,8 @@ def beside_outcomes(score: Score, pool: Pool, found: Found, span: Range) -> Foun
 def _has_spike(steps: np.ndarray, widths: np.ndarray, risk: np.ndarray) -> np.ndarray:
     """The cases in which a loss leaves its course for a single outcome. `steps` is (case, trial, stratum)."""
     rising = steps > 0
-    case, trial, at = np.nonzero(rising[..., 1:-2] != rising[..., 2:-1])
+    turns = rising[..., 1:-2] != rising[..., 2:-1]
+    case, trial, at = np.unravel_index(np.flatnonzero(turns), turns.shape)
     four = abs(steps[case[:, None], trial[:, None], at[:, None] + np.arange(4)])
     four[four < 1e-12 * abs(risk[case, trial, None])] = 0
     with np.errstate(over="ignore"):

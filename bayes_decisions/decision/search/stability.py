@@ -53,16 +53,16 @@ class _Contest:
     def __init__(self, objective: Objective, best: np.ndarray) -> None:
         self.objective, self.best = objective, best
         self.terms, self.breach = objective.terms(best)
+        self.rounding = 1e-14 * objective.weighting.mean(abs(self.terms))
 
     def lead(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """By how many standard errors the best beat `actions`, and where it is a chance constraint that decides."""
         terms, breach = self.objective.terms(actions)
         weighting, criterion = self.objective.weighting, self.objective.criterion
         with np.errstate(all="ignore"):
-            gain = terms - self.terms
+            gain = np.subtract(terms, self.terms, out=terms)
             error = weighting.error(gain)
-            noisy = error > 1e-14 * weighting.mean(abs(self.terms))
-            lead = np.where(noisy, weighting.mean(gain) / error, np.inf)
+            lead = np.where(error > self.rounding, weighting.mean(gain) / error, np.inf)
             if breach is None or self.breach is None or not isinstance(criterion, ChanceConstraint):
                 return lead.clip(min=0), np.zeros(len(lead), bool)
             chance = weighting.mean(breach)

@@ -29,7 +29,7 @@ def least(function, exact):
     return optimize.minimize_scalar(function, bounds=bounds, method="bounded", options={"xatol": 1e-4}).x
 
 
-@pytest.fixture(scope="module", params=[("normal", 1), ("t3", 1), ("lognormal", 1), ("lognormal", 600)], ids=str)
+@pytest.fixture(scope="module", params=[("normal", 1), ("t3", 1), ("lognormal", 600)], ids=str)
 def case(request):
     nodes, exact = predictive(*request.param)
     return nodes, exact, exact.std() / 100

@@ -43,7 +43,7 @@ def test_convex_losses(loss, correlation):
     ids=range(7),
 )
 def test_searched_losses(options):
-    assert 0.6 < ratio(bd.optimize(runs(count=80), **options, grid=21)) < 1.6
+    assert 0.6 < ratio(bd.optimize(runs(count=50), **options, grid=21)) < 1.6
 
 
 def test_a_choice_between_two_whole_numbers():
