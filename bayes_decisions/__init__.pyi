@@ -1,6 +1,7 @@
 from .analysis.allocation import allocate as allocate
 from .analysis.comparison import compare as compare
 from .analysis.comparison import simulate_loss as simulate_loss
+from .analysis.economics import CostEffectiveness as CostEffectiveness
 from .analysis.economics import cost_effectiveness as cost_effectiveness
 from .analysis.evaluation import confusion as confusion
 from .analysis.evaluation import evaluate as evaluate

@@ -66,7 +66,7 @@ class Scoring:
             raise InputError(
                 f"{self.given!r} is a loss with no further arguments. Pass it as loss=, without loss_args=."
             )
-        return replace(self, given=functools.partial(_built_in, self.given), loss_args=self.given._parameters)
+        return replace(self, given=self.given._formula, loss_args=self.given._parameters)
 
     def has_function_of(self, other: "Scoring") -> bool:
         """Whether the two are one object, or the same built-in loss with the same numbers."""
@@ -230,11 +230,6 @@ def _by_number(
     taken = policy.action.copy(data=np.reshape(pd.to_numeric(numbers.ravel()), numbers.shape))
     options = replace(options, actions=[policy.name], loss_args={**(options.loss_args or {}), _TAKEN: taken})
     return _run(source, replace(scoring, given=functools.partial(_at_taken, scoring.given)), options, mean)
-
-
-def _built_in(loss: LossFunction, outcome: Any, action: Any, **parameters: Any) -> Any:
-    """The formula takes its parameters in the loss's own order."""
-    return loss._formula(outcome, action, **{key: parameters[key] for key in loss._parameters})
 
 
 def _at_taken(function: Any, outcome: Any, _: Any, **arguments: Any) -> Any:

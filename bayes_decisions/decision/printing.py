@@ -213,7 +213,8 @@ def _estimates(result: "Result", rows: pd.DataFrame) -> dict[str, list[str]]:
     """The numeric columns of a printout, as text."""
     name = measure(result)
     estimates = [figures(*row) for row in rows[[name, "lower", "upper"]].to_numpy()]
-    columns = {name.replace("_", " "): [mean for mean, _, _ in estimates]}
+    of_best = " of best" if "rejected" in rows and rows["rejected"].any() else ""
+    columns = {name.replace("_", " ") + of_best: [mean for mean, _, _ in estimates]}
     if result.sample_dims:
         columns[interval_name(result)] = [f"{lower} to {upper}" for _, lower, upper in estimates]
     for column in (score_name(result), *result._shown):

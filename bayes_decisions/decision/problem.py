@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from bayes_decisions.decision.blocks import Block, Cases, Job, Kernel, Output
@@ -30,6 +31,8 @@ class Problem:
         The loss or utility as the user gave it; None for ready draws.
     origin : mapping
         The ``var_name`` and ``group`` of the draws, where they have them.
+    rows : Index or None
+        The index of the draws, where they came as a plain table.
     """
 
     cases: Cases
@@ -39,6 +42,7 @@ class Problem:
     given: Any = None
     divergences: int = 0
     origin: Mapping[str, str] = field(default_factory=dict)
+    rows: pd.Index | None = None
 
     @property
     def joint(self) -> bool:

@@ -1,6 +1,5 @@
 """From the arguments of `decide` to a `Problem`."""
 
-import functools
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -24,7 +23,7 @@ from bayes_decisions.draws.names import ACTION, REPLICATE, STATE
 from bayes_decisions.draws.source import Source, is_labelled, read_source, read_table
 from bayes_decisions.draws.weights import read_log_weights
 from bayes_decisions.errors import InputError, listing, suggestion
-from bayes_decisions.losses.functions import Linex, LossFunction, Minkowski, Pinball
+from bayes_decisions.losses.functions import Linex, Minkowski, Pinball
 from bayes_decisions.losses.matrix import LossMatrix
 
 
@@ -88,17 +87,12 @@ def read_problem(draws: Any, loss: Any, utility: Any, options: Options) -> Probl
         if type(given) in (Linex, Minkowski, Pinball):
             # As loss_args, parameters that vary by case are sliced with the blocks.
             options.refuse(("loss_args",), f"{type(given).__name__}, which holds its own parameters")
-            function = functools.partial(_built_in, given)
-            options = replace(options, loss_args=given._parameters)
+            function, options = given._formula, replace(options, loss_args=given._parameters)
         problem = function_problem(read_source(draws, **options.where), function, name, options)
         assert isinstance(problem.losses, FunctionLosses)
         problem = replace(problem, cases=fit_blocks(problem.losses, problem.cases), given=given)
         return add_case_arrays(problem, options)
     return _matrix_problem(read_class_source(draws, **options.where), given, name, options)
-
-
-def _built_in(loss: LossFunction, outcome: Any, action: Any, **parameters: Any) -> Any:
-    return loss._formula(outcome, action, **{name: parameters[name] for name in loss._parameters})
 
 
 def _ready_problem(given: Any, name: str, options: Options) -> Problem:
@@ -121,10 +115,9 @@ def _ready_problem(given: Any, name: str, options: Options) -> Problem:
     source, actions = _with_actions(replace(source, values=source.array), options.actions, options.action_dim)
     layout, arrays = _lay_out(source, actions, (), options)
     cases = Cases(layout, arrays | {"draws": source.array.variable})
-    return add_case_arrays(
-        _problem(source, cases, ReadyLosses(name=name, nodes=source.nodes), actions, None, options, "risk"),
-        options,
-    )
+    problem = _problem(source, cases, ReadyLosses(name=name, nodes=source.nodes), actions, None, options, "risk")
+    rows = given.index if isinstance(given, pd.DataFrame) and given.index.nlevels == 1 else None
+    return add_case_arrays(replace(problem, rows=rows), options)
 
 
 def _matrix_problem(source: Source, given: Any, name: str, options: Options) -> Problem:
