@@ -178,7 +178,7 @@ class ModelGraph:
             value = pt.tensor_copy(self.value(name))
             try:
                 with symbolic.without_compiling():
-                    density = pm.logp(self.random(name), value, warn_rvs=False)
+                    density = pm.logp(self._with_own_total(name, value), value, warn_rvs=False)
             except (NotImplementedError, RuntimeError) as error:
                 raise ModelError(f"PyMC cannot derive the log-density of {name!r}: {error}") from error
             # A custom log-density may refer to the model's variables directly.
@@ -264,6 +264,18 @@ class ModelGraph:
             self.formula_terms[name] = formula
             self.tracer.aliases[formula] = self.tracer.cast(self._input(name), self.tracer.kind(formula))
             self._lowering = Lowering(self.tracer, self._leaf)
+
+    def _with_own_total(self, name: str, value: Any) -> Any:
+        """The random variable, where a multinomial's ``n=counts.sum(axis=1)`` in NumPy becomes each row's own sum."""
+        variable = self.random(name)
+        node = variable.owner
+        if name not in self.observed or type(node.op).__name__ not in ("MultinomialRV", "DirichletMultinomialRV"):
+            return variable
+        n = node.op.dist_params(node)[0]
+        fixed, totals = self.term(n), self.training(name).sum(axis=-1)
+        if fixed.op != "constant" or totals.size < 2 or not np.array_equal(fixed.spec, totals):
+            return variable
+        return symbolic.substitute(variable, {n: value.sum(axis=-1).astype(n.dtype), value: value})
 
     def _follow_set_data(self) -> None:
         """After ``pm.set_data`` with new rows, the target often still has its old ones: give it the new count."""

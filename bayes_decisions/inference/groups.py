@@ -18,7 +18,7 @@ from bayes_decisions.inference.engine.program import Program, key_of
 from bayes_decisions.inference.engine.terms import Term, ancestry, input_names
 from bayes_decisions.inference.graph import ModelGraph
 from bayes_decisions.inference.lookups import Lookup, find_lookups
-from bayes_decisions.inference.tables import as_numbers, read_whole
+from bayes_decisions.inference.tables import as_numbers, borrow_labels, read_whole
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Groups:
         dim = next((lookup.dim for lookup in lookups if lookup.dim), None)
         levels = self._levels.get(dim or "")
         labels = levels.asked if levels else self._graph.labels(dim)
-        if labels is not None and values.dtype.kind in "OUST" and _has_text(values):
+        if labels is not None and self._are_labels(name, values, labels):
             return self._find_labels(name, values, rows, str(dim), labels)
         values = as_numbers(name, values)
         size = len(levels.asked) if levels else min(lookup.size for lookup in lookups)
@@ -100,6 +100,13 @@ class Groups:
         """Inputs that take the place of the tables in which new groups are looked up."""
         return self._extend(self._programs) if self._levels else {}
 
+    def _are_labels(self, name: str, values: np.ndarray, labels: pd.Index) -> bool:
+        """Text is never a code, and nor are pandas categories that the model has as labels."""
+        dtype = getattr(self._given.get(name), "dtype", None)
+        if isinstance(dtype, pd.CategoricalDtype) and pd.Index(values.ravel()).isin(labels).all():
+            return True
+        return values.dtype.kind in "OUST" and _has_text(values)
+
     def _read_levels(self, dim: str, asked: pd.Index) -> _Levels:
         if not asked.is_unique:
             raise InputError(f"coords[{dim!r}] repeats {listing(asked[asked.duplicated()])}.")
@@ -122,6 +129,13 @@ class Groups:
             raise ModelError(
                 f"coords changes the labels of {dim!r}, but the rows are not assigned to them by a pm.Data of "
                 f"codes, as in effect[group]. Leave {dim!r} out of coords; its labels are {listing(levels.known)}."
+            )
+        unnamed = [lookup for lookup in self._lookups if lookup.dim is None and lookup.size == len(levels.known)]
+        if not lookups and unnamed:
+            raise ModelError(
+                f"coords changes the labels of {dim!r}, but the model looks rows up in a table without that dim, "
+                f"from {listing(sorted(input_names([unnamed[0].table]))) or 'constants'}. Give the table "
+                f"dims={dim!r}, or leave {dim!r} out of coords and code the groups as in training."
             )
         moved = (levels.codes != np.arange(len(levels.asked))).any()
         if moved and any(lookup.codes not in (*graph.data, *self._given) for lookup in lookups):
@@ -148,6 +162,7 @@ class Groups:
             if axis.dim in self._levels:
                 asked = self._levels[axis.dim].asked
                 axes[place] = replace(axis, size=len(asked), labels=asked)
+        axes = borrow_labels(name, self._given[name], axes, self._graph.model.coords)
         values = read_whole(name, self._given[name], axes)
         if values.ndim:
             labels = pd.RangeIndex(len(values)) if axes[0].labels is None else axes[0].labels

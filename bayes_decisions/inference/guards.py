@@ -36,6 +36,16 @@ def check_potentials(graph: ModelGraph, programs: Sequence[Program]) -> None:
             )
 
 
+def check_not_circular(graph: ModelGraph) -> None:
+    """Refuse a target whose distribution is computed from its own value."""
+    if graph.target in graph.reads(graph.target):
+        raise ModelError(
+            f"the distribution of {graph.target!r} is computed from the pm.Data in its own observed=, so it gives "
+            "no probabilities for an unknown label. Leave the labels out of its parameters, and compute any "
+            "summary of them outside the model."
+        )
+
+
 def check_latents(graph: ModelGraph) -> None:
     """Refuse a free variable that has rows and depends on the target, which would carry it to the features."""
     for name in graph.free:

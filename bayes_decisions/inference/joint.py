@@ -138,6 +138,7 @@ def joint_density(graph: ModelGraph, data: Any) -> Joint:
     density = Density(program, no_gaps, tuple(name for name, part in masks.items() if part.by_pattern))
     joint = Joint(graph, [parts[name] for name in others if name in parts], density, prior)
 
+    guards.check_not_circular(graph)
     guards.check_features(graph, program, parts, given)
     guards.check_potentials(graph, [program])
     if data is None:

@@ -53,6 +53,17 @@ def find_lookups(graph: ModelGraph, program: Program) -> list[Lookup]:
     return [replace(lookup, dim=dims.get(lookup.codes or "", lookup.dim)) for lookup in found]
 
 
+def computed_indices(program: Program) -> list[Term]:
+    """The indices of `program` that are not the plain codes of a lookup."""
+    found = []
+    for term in ancestry(program.terms.values()):
+        if term.op == "take":
+            found += [index for index in term.args[1:] if _plain_input(index) is None]
+        elif term.op == "opaque":
+            found += term.args[term.spec.first_index :]
+    return found
+
+
 def _plain_input(index: Term) -> str | None:
     while index.op in ("shuffle", "broadcast", "reshape") or any(
         map(index.applies, (kernels.to_int, kernels.to_float))

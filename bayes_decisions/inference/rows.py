@@ -10,11 +10,14 @@ import xarray as xr
 
 from bayes_decisions.draws.names import RESERVED_DIMS
 from bayes_decisions.errors import InputError, ModelError, listing, plain, suggestion
+from bayes_decisions.inference.engine.one_row import Cut
 from bayes_decisions.inference.engine.program import Program, window
+from bayes_decisions.inference.engine.terms import input_names
 from bayes_decisions.inference.graph import ModelGraph
 from bayes_decisions.inference.groups import Groups
+from bayes_decisions.inference.lookups import computed_indices
 from bayes_decisions.inference.posterior import Posterior
-from bayes_decisions.inference.tables import Table, as_numbers, read_rows
+from bayes_decisions.inference.tables import Table, as_numbers, borrow_labels, read_rows
 from bayes_decisions.inference.variables import check_not_imputed, full_name
 
 
@@ -97,6 +100,8 @@ def bind_rows(
         if name not in row_axes:
             rows.shared[name] = groups.shared(name)
     rows.shared.update(groups.extensions())
+    if data is not None:
+        _check_indices(graph, programs, rows)
     return rows
 
 
@@ -104,6 +109,27 @@ def place_of(labels: pd.Index, wrong: np.ndarray) -> str:
     """The rows in which `wrong` is true anywhere, for a message."""
     rows = labels[wrong.reshape(len(labels), -1).any(axis=1)]
     return f"row {plain(rows[0])!r}" if len(rows) == 1 else f"rows {listing(rows)}"
+
+
+def _check_indices(graph: ModelGraph, programs: Sequence[Program], rows: Rows) -> None:
+    """Refuse a negative index where training had none: it would count from the end, and pick another group."""
+    for program in programs:
+        for index in computed_indices(program):
+            names = input_names([index])
+            if not names or not names <= {*rows.per_row, *rows.shared} - set(graph.free):
+                continue
+            formula = Program(Cut([index], program.row_axes), {"index": None})
+            if names.isdisjoint(rows.per_row) or formula.is_random:
+                continue
+            try:
+                new, old = (formula.run(given)["index"] for given in (rows.inputs(), graph.training_inputs(formula)))
+            except IndexError:
+                continue  # An inner index is too large, which the evaluation itself reports.
+            if (new < 0).any() and not (old < 0).any():
+                raise InputError(
+                    f"in {place_of(rows.labels, new[0, 0] < 0)}, the model computes the index {plain(new.min())} from "
+                    f"{listing(sorted(names))} of data, which would count from the end. Code it as in training."
+                )
 
 
 def _row_axes(programs: Sequence[Program]) -> dict[str, int]:
@@ -200,7 +226,8 @@ def _new_tables(
     for name in sorted(axes, key=list(given).index):
         if (axis := axes[name]) is not None:
             own = graph.data_axes(name)
-            tables[name] = read_rows(name, given[name], own[:axis] + own[axis + 1 :], axis, dim)
+            own = borrow_labels(name, given[name], own[:axis] + own[axis + 1 :], graph.model.coords, dim)
+            tables[name] = read_rows(name, given[name], own, axis, dim)
     return tables
 
 

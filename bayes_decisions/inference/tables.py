@@ -1,7 +1,7 @@
 """NumPy, pandas and xarray values, laid out as a variable of the model: rows first, the rest by label."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -22,12 +22,49 @@ class Table:
     is_scalar: bool = False
 
 
+def borrow_labels(
+    name: str, value: Any, axes: Sequence[Axis], coords: Mapping[str, Any], row_dim: str | None = None
+) -> list[Axis]:
+    """`axes`, where one with no labels takes those of the model's `coords` that `value` has in any order.
+
+    A model often names its features only on the coefficients, as in ``X @ pm.Normal("b", dims="feature")``.
+    """
+    named = list(axes)
+    for have, may_be_rows in _indexes(value, len(axes), row_dim):
+        places = [at for at, axis in enumerate(axes) if axis.labels is None and axis.size == len(have)]
+        same = {dim: tuple(own) for dim, own in coords.items() if own and len(own) == len(have) and dim != row_dim}
+        same = {dim: own for dim, own in same.items() if set(own) == set(have) and not is_unlabelled(pd.Index(own))}
+        if not places or not same or any(axis.labels is not None and set(axis.labels) == set(have) for axis in axes):
+            continue
+        if len(places) == 1 and len(set(same.values())) == 1 and not may_be_rows:
+            named[places[0]] = replace(axes[places[0]], labels=pd.Index(list(next(iter(same.values())))))
+        elif may_be_rows or set(same.values()) != {tuple(have)}:
+            raise InputError(
+                f"data[{name!r}] has the labels of the model's {listing(same)}, but the model does not say which "
+                f"axis of {name!r} has them, or in which order. Give it dims, or pass a NumPy array."
+            )
+    return named
+
+
+def _indexes(value: Any, ndim: int, row_dim: str | None) -> list[tuple[pd.Index, bool]]:
+    """The labels that `ndim` axes beside the rows may have, each with whether it could as well be the rows'."""
+    if not isinstance(value, xr.DataArray | pd.Series | pd.DataFrame):
+        return []
+    unclear = value.ndim > ndim and value.shape[0] in value.shape[1:]
+    if not isinstance(value, xr.DataArray):
+        return [(index, False) for index in value.axes[1 if unclear else 0 :]]
+    unclear = unclear and row_dim not in value.dims
+    dims = [dim for dim in value.dims if dim in value.indexes and dim != row_dim]
+    return [(value.indexes[dim], unclear and dim == value.dims[0]) for dim in dims]
+
+
 def read_rows(name: str, value: Any, own: Sequence[Axis], row_axis: int, row_dim: str) -> Table:
     """`value` as rows of a variable whose other axes are `own`."""
     if isinstance(value, xr.DataArray):
         values, indexes = _from_xarray(name, value, own, row_axis, row_dim)
     elif isinstance(value, pd.DataFrame):
-        values, indexes = value.to_numpy(), [value.index, value.columns]
+        frame = _rows_down(name, value, own[0]) if row_axis == 1 and len(own) == 1 else value
+        values, indexes = frame.to_numpy(), [frame.index, frame.columns]
         if not own and values.shape[1] == 1:
             values, indexes = values[:, 0], indexes[:1]
     elif isinstance(value, pd.Series):
@@ -93,6 +130,19 @@ def _as_array(name: str, value: Any) -> np.ndarray:
         return np.asarray(value.toarray() if hasattr(value, "toarray") else value)
     except ValueError as error:
         raise InputError(f"data[{name!r}] is not a rectangular array: {error}") from None
+
+
+def _rows_down(name: str, frame: pd.DataFrame, axis: Axis) -> pd.DataFrame:
+    """A frame for a variable that has its rows last, which users may lay out in either way."""
+    fits = [len(index) == axis.size for index in frame.axes]
+    if all(fits) and axis.labels is not None:
+        fits = [set(index) == set(axis.labels) for index in frame.axes]
+    if frame.shape == (axis.size, axis.size) and frame.size > 1 and fits[0] == fits[1]:
+        raise InputError(
+            f"data[{name!r}] is a square DataFrame and the model has its rows on the last axis, so the rows could "
+            "be its index or its columns. Pass a NumPy array, laid out as in the model."
+        )
+    return frame.T if fits == [True, False] else frame
 
 
 def _from_xarray(

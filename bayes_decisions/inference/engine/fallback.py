@@ -8,6 +8,7 @@ import numpy as np
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import HasInnerGraph
 
+from bayes_decisions.errors import InputError
 from bayes_decisions.inference.symbolic import without_compiling
 
 
@@ -23,6 +24,8 @@ class Performer:
         self._op, self._index, self._fixed = node.op, variable.index, fixed
         self._types = [[_any_shape(v.type) for v in side] for side in (node.inputs, node.outputs)]
         self._runners: dict[int, Callable[..., list[Any]]] = {}
+        #: The arguments from here on are indices.
+        self.first_index = 2 if type(node.op).__name__.startswith("AdvancedIncSubtensor") else len(node.inputs)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_runners": {}}
@@ -64,4 +67,9 @@ def _as_type(array: np.ndarray, kind: Any) -> Any:
     if type(kind).__name__ == "SparseTensorType":
         raise UnsupportedError("it uses a sparse matrix; make it dense")
     value = np.array(array, dtype=kind.dtype)
+    if value.dtype.kind in "iu" and (value != array).any():
+        raise InputError(
+            f"data leads to {np.asarray(array)[value != array][0]} where the model takes only {kind.dtype}, as "
+            "its pm.Data held whole numbers in training. If that is no code, build the model with it as floats."
+        )
     return value[()] if type(kind).__name__ == "ScalarType" else value

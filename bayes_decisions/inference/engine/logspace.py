@@ -32,18 +32,54 @@ class LogSpace:
         return self._logs[term]
 
     def log1p(self, term: Term) -> Term:
+        if term.applies(special.erf):
+            return self.log(self.add(self._tracer.constant(1.0), term))
         if term.applies(np.negative) and all(self._facts_of(term.args[0])):
             return self.log(self.subtract(self._tracer.constant(1.0), term.args[0]))
         if all(self._facts_of(term)):
             return self._tracer.map(kernels.softplus, self.log(term))
         return self._tracer.map(np.log1p, term)
 
+    def log1mexp(self, term: Term) -> Term:
+        """log(1 − exp(`term`)), which undoes itself: censoring takes it of a log-CDF that was made by it."""
+        new = self._tracer
+        if term.applies(kernels.log1mexp):
+            return term.args[0]
+        if term.applies(kernels.switch):
+            return new.map(kernels.switch, term.args[0], *map(self.log1mexp, term.args[1:]))
+        if term.op == "check":
+            return new.make("check", term.spec, self.log1mexp(term.args[0]), *term.args[1:])
+        return new.map(kernels.log1mexp, term)
+
+    def add(self, a: Term, b: Term) -> Term:
+        """a + b, where c + c·erf(x) becomes c·erfc(−x), which keeps its lower tail."""
+        new = self._tracer
+        for number, other in ((a, b), (b, a)):
+            for scale, erf in _factors(other, new.constant(1.0)):
+                if erf.applies(special.erf) and any(number.equals(c) and scale.equals(c) for c in (0.5, 1)):
+                    tail = new.map(special.erfc, new.map(np.negative, erf.args[0]))
+                    tail = tail if number.equals(1) else new.map(np.multiply, scale, tail)
+                    return new.broadcast(tail, np.broadcast_shapes(a.shape, b.shape))
+        return new.map(np.add, a, b)
+
     def subtract(self, a: Term, b: Term) -> Term:
         new = self._tracer
-        if a.equals(1) and b.applies(special.expit):
-            flipped = new.map(special.expit, new.map(np.negative, b.args[0]))
-            return new.broadcast(flipped, np.broadcast_shapes(a.shape, b.shape))
+        if a.equals(1) and (rest := self._complement(b)) is not None:
+            return new.broadcast(rest, np.broadcast_shapes(a.shape, b.shape))
         return new.map(np.subtract, a, b)
+
+    def _complement(self, term: Term) -> Term | None:
+        """1 − `term` without a subtraction, if its formula has such a form."""
+        new = self._tracer
+        if term.applies(special.expit):
+            return new.map(special.expit, new.map(np.negative, term.args[0]))
+        if term.applies(special.erf):
+            return new.map(special.erfc, *term.args)
+        if term.applies(np.subtract) and term.args[0].equals(1):
+            return term.args[1]
+        if term.applies(np.divide) and (total := term.args[1]).applies(np.add) and term.args[0] in total.args:
+            return new.map(np.divide, total.args[1 - total.args.index(term.args[0])], total)
+        return None
 
     def _facts_of(self, term: Term) -> tuple[bool, bool]:
         """Whether `term` cannot be negative, and whether its logarithm can be pushed to an exponential."""
@@ -89,6 +125,11 @@ _IN_LOGS: dict[np.ufunc, Callable[..., np.ndarray]] = {
     np.add: np.logaddexp,
     np.subtract: kernels.log_difference,
 }
+
+
+def _factors(term: Term, one: Term) -> list[tuple[Term, ...]]:
+    """The ways to read `term` as a product of two."""
+    return [term.args, term.args[::-1]] if term.applies(np.multiply) else [(one, term)]
 
 
 def _parts(term: Term) -> tuple[Term, ...]:

@@ -11,16 +11,15 @@ from pytensor.tensor.subtensor import indices_from_subtensor
 from scipy import special
 
 from bayes_decisions.inference.engine import kernels, linalg
+from bayes_decisions.inference.engine.audit import contradicts
 from bayes_decisions.inference.engine.fallback import Performer, UnsupportedError
 from bayes_decisions.inference.engine.logspace import LogSpace
 from bayes_decisions.inference.engine.terms import Term, Tracer
 
 _SCALAR_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "Add": np.add,
     "Mul": np.multiply,
     "Clip": kernels.clip,
     "Softplus": kernels.softplus,
-    "Log1mexp": kernels.log1mexp,
 }
 _REDUCTIONS: dict[str, Callable[..., Any]] = {"Add": np.sum, "Mul": np.prod, "AND": np.all, "OR": np.any}
 _REDUCTIONS |= {"Maximum": np.max, "ScalarMaximum": np.max, "Minimum": np.min, "ScalarMinimum": np.min}
@@ -77,7 +76,10 @@ class Lowering:
         try:
             for kind in kinds:
                 if kind in rules:
-                    return rules[kind](self, core, variable, *args)
+                    term = rules[kind](self, core, variable, *args)
+                    if not contradicts(self.new, variable, args, term):
+                        return term
+                    break
         except _NoKernelError:
             pass
         return self._opaque(variable, args)
@@ -111,12 +113,16 @@ class Lowering:
         args = tuple(self._promote(arg, kind) for arg in args)
         if name in ("Log", "Log1p"):
             return self.logs.log(*args) if name == "Log" else self.logs.log1p(*args)
+        if name == "Log1mexp":
+            return self.logs.log1mexp(*args)
         if name == "Sub":
             return self.logs.subtract(*args)
         if name == "Pow" and args[1].equals(2):
             return new.broadcast(new.map(np.square, args[0]), np.broadcast_shapes(*(a.shape for a in args)))
         function = _scalar_function(scalar, variable.dtype)
-        if name in ("Add", "Mul"):
+        if name == "Add":
+            return reduce(self.logs.add, args)
+        if name == "Mul":
             return reduce(lambda a, b: new.map(function, a, b), args)
         return new.map(function, *args)
 
@@ -189,7 +195,12 @@ class Lowering:
         before = gathered[0] if gathered[-1] - gathered[0] == len(gathered) - 1 else 0
         return new.shuffle(x, [*range(ndim, ndim + before), *range(ndim), *range(ndim + before, x.ndim)])
 
-    def _update(self, op: Any, _: Any, x: Term, y: Term, *args: Any) -> Term:
+    def _update(self, op: Any, variable: Any, x: Term, y: Term, *args: Any) -> Term:
+        mask = self._row_mask(variable, _indices(op, args))
+        if mask is not None and mask.shape == x.shape[:1] and (y.ndim < x.ndim or y.shape[0] == 1):
+            mask = self.new.shuffle(mask, [0, *[None] * (x.ndim - 1)])
+            y = self.new.cast(y, self.new.kind(x))
+            return self.new.map(kernels.switch, mask, y if op.set_instead_of_inc else self.new.map(np.add, x, y), x)
         if getattr(op, "ignore_duplicates", False):
             raise _NoKernelError
         new, index = self.new, tuple(map(_plain, _indices(op, args)))
@@ -203,6 +214,16 @@ class Lowering:
                 mask = new.constant((source >= 0).reshape(-1, *[1] * (x.ndim - 1)))
                 return new.map(kernels.switch, mask, y if op.set_instead_of_inc else new.map(np.add, x, y), x)
         return new.make("update", (index, op.set_instead_of_inc), x, y)
+
+    def _row_mask(self, variable: Any, indices: list[Any]) -> Term | None:
+        """The mask of an update such as ``x[mask]`` or ``x[mask.nonzero()]``, if data or parameters decide it."""
+        index, *rest = indices or [None]
+        if not isinstance(index, Term) or index.ndim != 1 or any(part != slice(None) for part in rest):
+            return None
+        source = variable.owner.inputs[2].owner
+        if index.op == "opaque" and source and type(source.op).__name__ == "Nonzero" and len(source.outputs) == 1:
+            index = self.new.cast(index.args[0], "b")
+        return index if index.op != "constant" and self.new.kind(index) == "b" else None
 
     def _check(self, op: Any, _: Any, x: Term, *conditions: Term) -> Term:
         """A check keeps its conditions element by element, so that one bad row spoils no other."""

@@ -1,0 +1,66 @@
+"""Compares each kernel's result on the training data with that of PyTensor's own code for the operation.
+
+The comparison is made one operation at a time, from the same arguments, because PyTensor's value of a whole
+log-density is exact in the tails only once it is compiled.
+"""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from bayes_decisions.inference.engine.fallback import Performer
+from bayes_decisions.inference.engine.terms import Term, Tracer
+
+#: Checks and inner graphs are made of operations that are compared themselves; empty arrays have no values.
+_EXEMPT = frozenset({"CheckAndRaise", "OpFromGraph", "AllocEmpty", "IfElse", "RandomVariable", "Shape", "DimShuffle"})
+#: Beyond these numbers of elements, and of turns of a Python loop, a comparison would slow a call down.
+_MOST_ELEMENTS, _MOST_TURNS = 2**18, 2**10
+_TOLERANCE = {"float64": 1e-6, "float32": 1e-3, "float16": 1e-1}
+
+
+def contradicts(tracer: Tracer, variable: Any, args: list[Any], term: Any) -> bool:
+    """Whether PyTensor computes from `args` a finite value for `variable` that `term` does not have."""
+    if not isinstance(term, Term) or not _can_compare(variable, args, term):
+        return False
+    values = [tracer.value(arg) for arg in args if isinstance(arg, Term)]
+    fixed = {place: arg for place, arg in enumerate(args) if not isinstance(arg, Term)}
+    try:
+        with np.errstate(all="ignore"):
+            theirs = Performer(variable, fixed)(*values)
+    except Exception:
+        # Some operations have no Python code, and others stop where a kernel gives NaN, as at a singular matrix.
+        return False
+    return not _agree(tracer.value(term), theirs, variable)
+
+
+def _can_compare(variable: Any, args: list[Any], term: Term) -> bool:
+    node = variable.owner
+    if not _EXEMPT.isdisjoint(kind.__name__ for kind in type(node.op).__mro__):
+        return False
+    if max(prod(arg.shape) for arg in (term, *args) if isinstance(arg, Term)) > _MOST_ELEMENTS:
+        return False
+    if any(getattr(arg, "dtype", "") in ("float16", "float32") for arg in node.inputs) and variable.dtype[0] != "f":
+        return False  # Terms are float64, and rounding them could tip a comparison.
+    if type(node.op).__name__ == "Blockwise":
+        return prod(term.shape[: node.op.batch_ndim(node)]) <= _MOST_TURNS
+    if type(node.op).__name__ == "Elemwise" and not getattr(node.op.scalar_op, "nfunc_spec", None):
+        return prod(term.shape) <= 8 * _MOST_TURNS
+    return True
+
+
+def _agree(ours: np.ndarray, theirs: np.ndarray, variable: Any) -> bool:
+    if ours.shape != theirs.shape:
+        return False
+    if theirs.dtype.kind != "f":
+        return np.array_equal(ours, theirs)
+    dtypes = [variable.dtype, *(getattr(arg, "dtype", "") for arg in variable.owner.inputs)]
+    tolerance = max(_TOLERANCE.get(dtype, 0.0) for dtype in dtypes)
+    known = np.isfinite(theirs)
+    ours, theirs = ours[known].astype(float), theirs[known].astype(float)
+    with np.errstate(all="ignore"):
+        close = np.abs(ours - theirs) <= tolerance * (1 + np.abs(theirs).max(initial=0))
+        if type(getattr(variable.owner.op, "scalar_op", None)).__name__ in ("Log", "Log1p", "Log1mexp"):
+            # A probability this small may have lost its digits, which the kernels' logarithm has kept.
+            close |= np.maximum(ours, theirs) < np.log(tolerance)
+    return bool(close.all())
