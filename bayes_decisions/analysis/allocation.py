@@ -201,6 +201,11 @@ def _read_bound(bound: Any, name: str, layout: Layout) -> xr.Variable:
 
 def _read_spending(spending: Any, name: str, options: list[Any], layout: Layout) -> xr.Variable:
     """What each option takes, in each case where that varies."""
+    if isinstance(spending, np.ndarray) and spending.ndim > 1:
+        actions = options[: layout.sizes[ACTION]]
+        if spending.shape != (shape := (*layout.shape(layout.total_dims), len(actions))):
+            raise InputError(f"{name} has the shape {spending.shape}, but the cases by actions have {shape}.")
+        spending = {action: spending[..., i] for i, action in enumerate(actions)}
     if isinstance(spending, xr.DataArray) and ACTION in spending.indexes:
         spending = {action: spending.isel({ACTION: i}, drop=True) for i, action in enumerate(spending.indexes[ACTION])}
     if not isinstance(spending, Mapping | pd.Series | pd.DataFrame):

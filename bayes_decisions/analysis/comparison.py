@@ -14,6 +14,7 @@ from bayes_decisions.analysis.results import (
     check_free_names,
     in_memory,
     read_result,
+    read_seed,
     run_on_totals,
     with_dim,
 )
@@ -153,9 +154,7 @@ def simulate_loss(
     shape = layout.shape(layout.total_dims)
     numbers = xr.Variable(layout.total_dims, np.arange(math.prod(shape)).reshape(shape))
     problem = with_dim(problem.adding(**plan, **{"case number": numbers}), _SIMULATION, count)
-    kernel = Simulation(
-        problem.losses, count, int(np.random.default_rng(random_seed).integers(2**63)), _is_joint(problem, joint)
-    )
+    kernel = Simulation(problem.losses, count, read_seed(random_seed), _is_joint(problem, joint))
     outputs = {"loss": Output((_SIMULATION,), total=True)}
     total = in_memory(problem.run(kernel, outputs, depth=math.ceil(count / layout.n_draws)))["loss"]
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -92,9 +92,10 @@ def cost_effectiveness(
 
     Parameters
     ----------
-    costs, effects : DataFrame or DataArray
+    costs, effects : DataFrame, DataArray or dict
         Paired draws, with the same actions: a column each, or an action dim, as from `stack_actions`. Any other
-        dim, such as a subgroup, is a case dim with a frontier of its own.
+        dim, such as a subgroup, is a case dim with a frontier of its own. One of the two may be known: a dict or Series
+        with a number for each option.
     prices : number or list
         What one unit of effect is worth: the willingness to pay.
     reference : label, optional
@@ -121,6 +122,8 @@ def cost_effectiveness(
     >>> result.decision.choice.values.tolist()
     ['none', 'surgery']
     """
+    costs, effects = _as_table(costs, "costs"), _as_table(effects, "effects")
+    costs, effects = _repeated(costs, effects, "costs", action_dim), _repeated(effects, costs, "effects", action_dim)
     data, dims = _paired(costs, effects, action_dim, sample_dims)
     actions = read_labels(data.get_index(ACTION), "costs' actions")
     if reference is not None and (not isinstance(reference, Hashable) or reference not in actions):
@@ -139,9 +142,16 @@ def cost_effectiveness(
         ci_prob=ci_prob,
         ci_kind=ci_kind,
     ).compute()
+    if isinstance(costs, pd.DataFrame) and costs.index.nlevels == 1 and dims:
+        decision = _with_rows(decision, costs.index)
     means, draws = _means_and_draws(data, dims, log_weights)
     position = 0 if reference is None else actions.index(reference)
     return CostEffectiveness(decision, _table(means, actions, position), draws, actions[position])
+
+
+def _with_rows(decision: Decision, rows: pd.Index) -> Decision:
+    """The decision with the labels of its draws, by which `evppi` pairs them."""
+    return Decision(replace(decision._problem, rows=rows), decision._rules, decision._fields, warned=decision._warnings)
 
 
 def _net_benefit(outcome: xr.Dataset, action: Any, price: xr.DataArray) -> xr.DataArray:
@@ -167,6 +177,37 @@ def _read(given: Any, name: str, action_dim: Hashable, sample_dims: Any) -> tupl
         check_finite(array, name)
     array = array.reset_coords(drop=True)
     return (array if action_dim == ACTION else array.rename({action_dim: ACTION})), source
+
+
+def _as_table(given: Any, name: str) -> Any:
+    """An array of draws by options, or a dict of each option's draws, as a DataFrame; a number each as a Series."""
+    if isinstance(given, np.ndarray) and given.ndim == 2:
+        return pd.DataFrame(given)
+    if not isinstance(given, dict):
+        return given
+    if all(np.ndim(values) == 0 for values in given.values()):
+        return pd.Series(given)
+    if any(isinstance(values, xr.DataArray) for values in given.values()):
+        raise InputError(f"{name} is a dict of DataArrays. Join them along an action dim with stack_actions.")
+    try:
+        return pd.DataFrame(given)
+    except ValueError as error:
+        raise InputError(f"{name} must give each option one number, or equally many draws: {error}.") from error
+
+
+def _repeated(given: Any, other: Any, name: str, action_dim: Hashable) -> Any:
+    """A known number for each option, in every draw of `other`."""
+    if not isinstance(given, pd.Series):
+        return given
+    if isinstance(other, pd.DataFrame):
+        return pd.DataFrame(np.tile(given.to_numpy(), (len(other), 1)), other.index, given.index)
+    if not isinstance(other, xr.DataArray) or action_dim not in other.dims:
+        raise InputError(
+            f"{name} has one number for each option, so the other of costs and effects must hold draws: a DataFrame, "
+            f"or a DataArray with a dim {action_dim!r}."
+        )
+    known = xr.DataArray(given.to_numpy(), {action_dim: given.index.to_numpy()}, [action_dim])
+    return known.broadcast_like(other.isel({action_dim: 0}, drop=True))
 
 
 def _paired(

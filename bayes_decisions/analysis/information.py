@@ -120,10 +120,14 @@ def _value(series: Series, regrets: np.ndarray) -> tuple[float, float, np.ndarra
         unexplained -= (taken - spanned) * fit.residual
         missed -= (taken - spanned) @ (regrets[action] * root)
     # A smooth fit can tell where to switch and still miss how much that gains, as at a step. The draws show it.
-    noise = series.error(unexplained[None])[0]
-    trust = float(share((missed / noise) ** 2, _MISSED)) if missed > 0 and noise > 0 else 0.0
+    in_sight = missed > 0 and missed**2 > _MISSED * unexplained.var() * len(root)
+    noise = series.error(unexplained[None])[0] if in_sight else 0
+    trust = float(share(np.square(missed / noise), _MISSED)) if noise > 0 else 0.0
     influence += trust * unexplained
 
     errors = series.error(np.array([fit.residual for fit in fits]) * root) * math.sqrt(len(series.linear) - 1)
-    blurred = np.mean([(-(fitted + z * errors[:, None]).min(axis=0)).clip(min=0) @ root**2 for z in _NORMAL])
+    shifted = np.zeros((len(_NORMAL), len(root)))
+    for row, error in zip(fitted, errors, strict=True):
+        np.minimum(shifted, row + error * _NORMAL[:, None], out=shifted)
+    blurred = -(shifted @ root**2).mean()
     return value + trust * missed, max(float(blurred) - value, 0), series.error.spread(influence)

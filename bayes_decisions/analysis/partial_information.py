@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from bayes_decisions.analysis.information import information_value, read_learner, stacked
-from bayes_decisions.analysis.pairing import Scalars, as_rows, paired_params
+from bayes_decisions.analysis.pairing import Scalars, as_rows, coded, paired_params
 from bayes_decisions.analysis.results import as_dataset, check_free_names
 from bayes_decisions.decision.result import Decision
 from bayes_decisions.draws.labels import label_array, object_array, read_labels
@@ -31,13 +31,13 @@ def evppi(decision: Decision, params: Any, groups: Any = None) -> xr.Dataset:
     ----------
     decision : Decision
         With draws of the risk, and no criterion.
-    params : DataFrame, Dataset, DataTree or InferenceData
+    params : DataFrame, Dataset, dict, DataTree or InferenceData
         The draws of the parameters that gave the decision's draws; of a trace, its ``posterior``. They pair by
-        their labels. The rows of a DataFrame without a (chain, draw) index pair by position, chain after chain.
+        their labels. Where either side has none, they pair by position, chain after chain. Text counts as categories.
     groups : mapping or list, optional
-        ``{name: [parameters]}`` for parameters that would be learnt together, or a list of names that each form
-        a group. ``"beta"`` is the whole of a vector, and ``"beta[age]"`` one element. By default each element
-        stands alone.
+        ``{name: [parameters]}`` for parameters that would be learnt together, or a list of names and of lists of
+        names, which each form a group. ``"beta"`` is the whole of a vector, and ``"beta[age]"`` one element. By
+        default each element stands alone.
 
     Returns
     -------
@@ -60,7 +60,10 @@ def evppi(decision: Decision, params: Any, groups: Any = None) -> xr.Dataset:
     layout = decision._problem.cases.layout
     check_free_names(layout, (GROUP, "parameters", "value", "se", "evpi"), "evppi")
     members = _read_groups(groups, Scalars(paired_params(params, decision._problem), layout))
-    rows = {name: as_rows(elements, "params") for name, elements in members.items()}
+    rows = {
+        name: as_rows({key: coded(array) for key, array in elements.items()}, "params")
+        for name, elements in members.items()
+    }
     found = [information_value(decision, values, f"The group {name!r}") for name, values in rows.items()]
 
     fields = {name: stacked([part[name] for part in found], GROUP) for name in ("value", "se")}
@@ -77,8 +80,15 @@ def _read_groups(groups: Any, scalars: Scalars) -> dict[Hashable, dict[Hashable,
             raise InputError(f"params holds {count:,} scalars, in {listing(names, 30)}. Choose some with groups=.")
         return {name: {name: array} for name, array in scalars.find(names, "params").items()}
     if not isinstance(groups, Mapping):
-        names = read_labels([groups] if not pd.api.types.is_list_like(groups) else groups, "groups")
-        groups = {name: [name] for name in names}
+        listed = list(groups) if pd.api.types.is_list_like(groups) else [groups]
+        wanted = [
+            list(one)
+            if pd.api.types.is_list_like(one) and not (isinstance(one, tuple) and one in scalars.data)
+            else [one]
+            for one in listed
+        ]
+        names = read_labels([one[0] if len(one) == 1 else ", ".join(map(str, one)) for one in wanted], "groups")
+        groups = dict(zip(names, wanted, strict=True))
     if not groups:
         raise InputError("groups is empty; name at least one group, or leave it out.")
     return {name: scalars.find(wanted, f"The group {name!r}") for name, wanted in groups.items()}

@@ -1,5 +1,6 @@
 """Is more data worth it?"""
 
+import inspect
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -9,8 +10,8 @@ import pandas as pd
 import xarray as xr
 
 from bayes_decisions.analysis.information import information_value, read_learner, stacked
-from bayes_decisions.analysis.pairing import Scalars, as_rows, paired_params, read_params
-from bayes_decisions.analysis.results import as_dataset, check_free_names
+from bayes_decisions.analysis.pairing import Scalars, as_rows, on_draws, paired_params, read_params
+from bayes_decisions.analysis.results import as_dataset, check_free_names, read_seed
 from bayes_decisions.analysis.studies import BinomialStudy, Design, NormalStudy
 from bayes_decisions.decision.result import Decision
 from bayes_decisions.draws.checks import check_number
@@ -92,17 +93,14 @@ def evsi(
             "evsi needs one posterior for all cases, but log_weights varies by case, so no one study informs them "
             "all. Decide without those weights, or on one case at a time."
         )
-    if not (isinstance(study, Design) or callable(study)) or isinstance(study, type):
-        raise InputError(
-            f"study must be BinomialStudy(...), NormalStudy(...) or a function of (params, size, rng); got {study!r}."
-        )
+    _check_study(study)
     sizes = _read_sizes(sizes)
     costs = xr.DataArray(_read_costs(cost, sizes), dims=SIZE)
     cases = math.prod(layout.shape(layout.total_dims))
     reach = (cases if population is None else check_number(population, "population", 0)) * _annuity(
         years, discount, delay
     )
-    data, seed = paired_params(params, decision._problem), np.random.default_rng(random_seed).integers(2**63)
+    data, seed = paired_params(params, decision._problem), read_seed(random_seed)
 
     found = [
         information_value(decision, _summaries(study, data, size, np.random.default_rng(seed), layout), "The study")
@@ -154,8 +152,9 @@ def _read_costs(cost: Any, sizes: list[int]) -> list[float]:
 
 def _annuity(years: Any, discount: Any, delay: Any) -> float:
     """The present value of 1 at the start of each year."""
-    years, delay = check_number(years, "years", 0), check_number(delay, "delay", 0)
     rate = math.log1p(check_number(discount, "discount (0.035 for 3.5%)", 0, 1))
+    forever = rate > 0 and isinstance(years, float) and years == math.inf
+    years, delay = years if forever else check_number(years, "years", 0), check_number(delay, "delay", 0)
     return math.exp(-rate * delay) * math.expm1(-rate * years) / math.expm1(-rate) if rate else years
 
 
@@ -170,7 +169,10 @@ def _summaries(study: Any, data: xr.Dataset, size: int, rng: np.random.Generator
     if isinstance(result, Mapping | pd.DataFrame):
         parts = dict(result.items())
     else:
-        parts = dict(enumerate(result)) if isinstance(result, tuple) else {"summary": result}
+        several = isinstance(result, tuple) or (
+            isinstance(result, list) and all(np.size(one) >= layout.n_draws for one in result)
+        )
+        parts = dict(enumerate(result)) if several else {"summary": result}
     if not parts:
         raise InputError(f"{name} is empty; return at least one summary.")
     rows = []
@@ -181,12 +183,20 @@ def _summaries(study: Any, data: xr.Dataset, size: int, rng: np.random.Generator
 
 
 def _labelled(summary: Any, layout: Layout, name: str) -> xr.DataArray:
-    if isinstance(summary, xr.DataArray):
-        return summary
-    values, shape = np.asarray(summary), layout.shape(layout.sample_dims)
-    if values.shape[: len(shape)] != shape and values.shape[:1] != (layout.n_draws,):
+    fix = "Simulate one study in each draw, and return several summaries as a dict."
+    return summary if isinstance(summary, xr.DataArray) else on_draws(summary, layout, name, "element", fix)
+
+
+def _check_study(study: Any) -> None:
+    if isinstance(study, Design):
+        return
+    try:
+        fits = callable(study) and not isinstance(study, type) and bool(inspect.signature(study).bind(1, 2, 3))
+    except TypeError:
+        fits = False
+    except ValueError:  # A compiled function may not tell its signature.
+        fits = True
+    if not fits:
         raise InputError(
-            f"{name} has the shape {values.shape}, but must start with that of the draws, {shape}. Simulate one "
-            "study in each draw, and return several summaries as a dict."
+            f"study must be BinomialStudy(...), NormalStudy(...) or a function of (params, size, rng); got {study!r}."
         )
-    return xr.DataArray(values.reshape(*shape, -1), dims=(*layout.sample_dims, "element"))

@@ -3,6 +3,7 @@
 Each regressor gets a list of ever rougher functions: itself, low powers, then cosines of its rank.
 The candidates are these and their products, simplest first. Orthogonal matching pursuit picks among them, and a
 term is kept only as far as it stands out from its own noise, by a bar that rises with its place in that order.
+A fit with ridges (curves along mixes of the regressors) or with a joint step takes over where it predicts better.
 """
 
 import heapq
@@ -14,6 +15,8 @@ import numpy as np
 import scipy.linalg
 import scipy.special
 
+from bayes_decisions.analysis.ridges import Ridges
+from bayes_decisions.analysis.steps import quadrants
 from bayes_decisions.decision.monte_carlo import mean_error
 from bayes_decisions.errors import require
 
@@ -26,6 +29,14 @@ _BEYOND_DOUBT, _LENIENT = 1.75, 0.55
 _BASIS = 40
 _TERMS_PER_REGRESSOR, _MOST_TERMS, _MOST_VALUES = 150, 1500, 30_000_000
 _MOST_STEPS, _RETRIES = 200, 2
+_MOST_RIDGES = 3
+#: No ridge is sought for a smaller share of the variance.
+_ENOUGH = 1e-3
+#: The squared z that a step must exceed, for its three rows and the search for its thresholds.
+_STEP_BAR = 30
+_NONE = np.zeros(0, int)
+#: The squared z by which picking a term, or searching along an axis, flatters the leave-one-out error.
+_FLATTERY = 3
 #: The share of a column that must be new for it to count as independent of those before.
 _NEW = 1e-6
 
@@ -70,6 +81,8 @@ class Series:
         bases = [_basis(values, self.root, size) for values in varying]
         self.linear = _orthonormal([self.root, *(basis[0] * self.root for basis in bases)])
 
+        self.ridges = self._ridges(varying) if len(self.linear) > 2 else []
+
         most = min(_TERMS_PER_REGRESSOR * len(bases), _MOST_TERMS, max(_BASIS, _MOST_VALUES // len(weights)))
         terms = _simplest_terms([len(basis) for basis in bases], most)
         self.columns = np.empty((len(terms), len(weights)))
@@ -79,7 +92,15 @@ class Series:
                 column *= bases[regressor][level - 1]
         self._leave_out_linear()
         self.gram = self.columns @ self.columns.T
-        self.bars = _bars(terms)
+        self.bars, self.terms, self.regressors = _bars(terms), terms, varying
+
+    def _ridges(self, regressors: list[np.ndarray]) -> list[Ridges]:
+        """Mixes of the regressors. Skewed ones also mix as normal scores, in which a product is much like a sum."""
+        tamed = [_tamed(values, self.root) for values in regressors]
+        spaces = [self.linear]
+        if any(tame is not standard for standard, tame, _ in tamed):
+            spaces.append(_orthonormal([self.root, *(tame * self.root for _, tame, _ in tamed)]))
+        return [Ridges(space[1:] / self.root, self.root, self.effective) for space in spaces if len(space) > 2]
 
     def _leave_out_linear(self) -> None:
         """Make the candidates unit vectors orthogonal to the linear terms, or zero where nothing is left."""
@@ -104,6 +125,8 @@ class Series:
             # The response is surely not linear, so a faint term is now more likely signal than noise.
             found = self._search(centred, _LENIENT * self.bars)
             shares = np.ones(len(found.picks))
+        if (shaped := self._with_shapes(centred, found)) is not None:
+            found, shares = shaped, np.ones(len(shaped.strength) - count)
         shares = np.concatenate([_linear_shares(found.strength[:count]), shares])
         fitted = (shares * (found.basis[1:] @ centred)) @ found.basis[1:]
         return Fit(mean + length * fitted, length * found.residual, found.basis[np.append(True, shares > 0)])
@@ -113,23 +136,79 @@ class Series:
         rest, usable = centred - (self.linear @ centred) @ self.linear, np.ones(len(self.columns), bool)
         picks, attempts = self._select(rest, usable, bars), 0
         while True:
-            basis = np.concatenate([self.linear, self._nested(picks)])
-            coefficients = basis @ centred
-            leverage = np.einsum("ts,ts->s", basis, basis)
-            residual = (centred - coefficients @ basis) / np.maximum(1 - leverage, 1e-9)
-            strength = (coefficients[1:] / np.maximum(self.error(basis[1:] * residual), 1e-15)) ** 2
+            model = self._model(centred, np.concatenate([self.linear, self._nested(picks)]), picks)
             # A term that only fits a few outliers fails here, and must not hide them from the others' errors.
-            if (passed := strength[len(self.linear) - 1 :] > bars[picks]).all():
-                return _Model(picks, basis, strength, residual)
+            if (passed := model.strength[len(self.linear) - 1 :] > bars[picks]).all():
+                return model
             usable[picks[~passed]], attempts = False, attempts + 1
             picks = self._select(rest, usable, bars) if attempts <= _RETRIES else picks[passed]
+
+    def _model(self, centred: np.ndarray, basis: np.ndarray, picks: np.ndarray) -> _Model:
+        coefficients = basis @ centred
+        leverage = np.einsum("ts,ts->s", basis, basis)
+        residual = (centred - coefficients @ basis) / np.maximum(1 - leverage, 1e-9)
+        strength = (coefficients[1:] / np.maximum(self.error(basis[1:] * residual), 1e-15)) ** 2
+        return _Model(picks, basis, strength, residual)
+
+    def _with_shapes(self, centred: np.ndarray, plain: _Model) -> _Model | None:
+        """A model of ridges or of a step, with the picks of `plain` that are still needed, if it predicts better."""
+        best, least = None, self._cost(plain, len(plain.picks))
+        for known, searched in (self._find_ridges(centred), self._find_step(centred, plain)):
+            if known is self.linear:
+                continue
+            model = self._model(centred, _orthonormal(list(self.columns[plain.picks]), known), _NONE)
+            needed = model.strength[len(known) - 1 :] > self.bars[plain.picks].max(initial=0) * _LENIENT
+            model = self._model(centred, model.basis[np.append(np.ones(len(known), bool), needed)], _NONE)
+            if (cost := self._cost(model, needed.sum() + searched)) < least:
+                best, least = model, cost
+        return best
+
+    def _cost(self, model: _Model, choices: float) -> float:
+        return self.effective * math.log(model.residual @ model.residual + 1e-20) + _FLATTERY * choices
+
+    def _find_ridges(self, centred: np.ndarray) -> tuple[np.ndarray, float]:
+        """The linear terms and the ridges that stand out, and how many choices went into them."""
+        known, searched = self.linear, 0.0
+        for _ in range(_MOST_RIDGES if self.ridges else 0):
+            if 1 - ((known @ centred) ** 2).sum() < _ENOUGH or 8 * len(known) > self.effective:
+                break
+            _, rows = max((ridges.find(centred, known) for ridges in self.ridges), key=lambda found: found[0])
+            if (wider := self._widened(centred, known, rows, self.ridges[0].bar(len(rows)))) is known:
+                break
+            known, searched = wider, searched + (len(self.linear) - 1) / 2
+        return known, searched
+
+    def _find_step(self, centred: np.ndarray, plain: _Model) -> tuple[np.ndarray, float]:
+        """The same for a step in the two regressors whose interaction was picked first."""
+        pair = next((term for pick in plain.picks if len(term := self.terms[pick]) == 2), None)
+        if pair is None:
+            return self.linear, 0
+        first, second = (self.regressors[regressor] for regressor, _ in pair)
+        # The others' linear terms would be noise in the search, and their own would hide a part of the step.
+        own = _orthonormal([self.root, *(_tamed(values, self.root)[0] * self.root for values in (first, second))])
+        response = centred - (self.linear @ centred) @ self.linear + (own @ centred) @ own
+        return self._widened(centred, self.linear, quadrants(first, second, response, self.root), _STEP_BAR), 4
+
+    def _widened(self, centred: np.ndarray, known: np.ndarray, rows: np.ndarray, bar: float) -> np.ndarray:
+        """`known` with `rows`, if their joint squared z is over the bar, and else without."""
+        if not len(rows) or len(basis := _orthonormal(list(rows), known)) == len(known):
+            return known
+        if self._model(centred, basis, _NONE).strength[len(known) - 1 :].sum() <= bar:
+            return known
+        # One outlier can lift every row's z at once. In a score test it counts once.
+        scores = basis[len(known) :] * (centred - (known @ centred) @ known)
+        sums = scores.sum(axis=-1)
+        correlation = max(1, float((self.error(scores) ** 2).sum() / (scores**2).sum()))
+        if 8 * len(basis) * correlation > self.effective:
+            return known
+        return basis if sums @ np.linalg.lstsq(scores @ scores.T, sums)[0] > bar * correlation else known
 
     def _select(self, rest: np.ndarray, usable: np.ndarray, bars: np.ndarray) -> np.ndarray:
         """The `usable` candidates that best explain `rest`, in the order found, as far as they pay for their bars."""
         total, products = rest @ rest, (self.columns @ rest) * usable
         most = min(int(usable.sum()), _MOST_STEPS, int(self.effective // 8))
         if total < 1e-20 or not most or not (self.effective * products**2 > bars * total).any():
-            return np.zeros(0, int)
+            return _NONE
         steps = min(12, most)
         while True:
             picks = self._path(products / math.sqrt(total), np.flatnonzero(usable), steps)
@@ -186,13 +265,7 @@ class SumError:
 
 def _basis(values: np.ndarray, root: np.ndarray, size: int) -> np.ndarray:
     """Up to `size` functions (function, draw) of one regressor, with mean 0 and variance 1, smoothest first."""
-    _, inverse = np.unique(values, return_inverse=True)
-    mass = np.bincount(inverse, root**2)
-    rank = (np.cumsum(mass) - mass / 2)[inverse]
-    standard = (values - np.median(values)) / np.ptp(values)
-    scores = scipy.special.ndtri(rank.clip(1e-9, 1 - 1e-9))
-    # Powers of a skewed or heavy-tailed regressor would only tell its outliers apart.
-    tame = standard if _kurtosis(standard) < 3.5 and np.corrcoef(standard, scores)[0, 1] > 0.97 else scores
+    standard, tame, rank = _tamed(values, root)
     waves = np.cos(np.pi * np.arange(1, size)[:, None] * rank)
     # The waves are kept apart from the powers, or each would take on their large values at the outliers.
     powers = _orthonormal([root * part for part in (1, standard, tame, tame**2, tame**3)])[1:]
@@ -200,14 +273,26 @@ def _basis(values: np.ndarray, root: np.ndarray, size: int) -> np.ndarray:
     return np.concatenate([powers, bounded])[:size] / root
 
 
+def _tamed(values: np.ndarray, root: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A regressor on a standard scale; the same, or its normal scores if it is far from normal; and its rank."""
+    _, inverse = np.unique(values, return_inverse=True)
+    mass = np.bincount(inverse, root**2)
+    rank = (np.cumsum(mass) - mass / 2)[inverse]
+    standard = (values - np.median(values)) / np.ptp(values)
+    scores = scipy.special.ndtri(rank.clip(1e-9, 1 - 1e-9))
+    # Powers of a skewed or heavy-tailed regressor would only tell its outliers apart.
+    tame = standard if _kurtosis(standard) < 3.5 and np.corrcoef(standard, scores)[0, 1] > 0.97 else scores
+    return standard, tame, rank
+
+
 def _kurtosis(values: np.ndarray) -> float:
     squares = (values - values.mean()) ** 2
     return float(squares @ squares * len(squares) / squares.sum() ** 2)
 
 
-def _orthonormal(rows: list[np.ndarray]) -> np.ndarray:
-    """Gram-Schmidt, leaving out the rows that add nothing."""
-    found, count = np.empty((len(rows), len(rows[0]))), 0
+def _orthonormal(rows: list[np.ndarray], known: np.ndarray | None = None) -> np.ndarray:
+    """Gram-Schmidt after the orthonormal rows `known`, leaving out the rows that add nothing."""
+    found, count = (np.array(rows), 0) if known is None else (np.array([*known, *rows]), len(known))
     for row in rows:
         new = row - (found[:count] @ row) @ found[:count]
         new -= (found[:count] @ new) @ found[:count]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy.special
 import xarray as xr
 
@@ -56,9 +57,9 @@ class NormalStudy(Design):
     ----------
     means : str or list
         The parameters that are each arm's mean. A vector gives an arm for each element.
-    sd : number, str or mapping
+    sd : number, str, list or mapping
         The standard deviation of one subject's measurement: a number, the name of a parameter, or either of
-        them for each arm by its name. A study also learns about an `sd` that is a parameter.
+        them for each arm, by name or in order. A study also learns about an `sd` that is a parameter.
 
     Examples
     --------
@@ -71,7 +72,7 @@ class NormalStudy(Design):
 
     def _simulate(self, scalars: Scalars, size: int, rng: np.random.Generator) -> np.ndarray:
         arms = scalars.find(self.means, "NormalStudy")
-        given = self.sd if isinstance(self.sd, Mapping) else dict.fromkeys(arms, self.sd)
+        given = _by_arm(self.sd, list(arms))
         if set(given) != set(arms):
             raise InputError(f"NormalStudy's sd has the keys {listing(given)}, but the arms are {listing(arms)}.")
         sds = {sd: _read_sd(sd, scalars) for sd in (_hashable(given[arm]) for arm in arms)}
@@ -84,6 +85,16 @@ class NormalStudy(Design):
                 sds[sd] * np.sqrt(scipy.special.chdtri(freedom, _uniforms(rng, means.shape[1:])) / freedom)
             )
         return np.array(summaries)
+
+
+def _by_arm(sd: Any, arms: list[Hashable]) -> Mapping[Hashable, Any]:
+    if isinstance(sd, Mapping | pd.Series):
+        return dict(sd.items())
+    if not isinstance(sd, list | tuple | np.ndarray) or getattr(sd, "ndim", 1) == 0:
+        return dict.fromkeys(arms, sd)
+    if len(sd) != len(arms):
+        raise InputError(f"NormalStudy's sd has {len(sd)} values, but the arms are {listing(arms)}.")
+    return dict(zip(arms, sd, strict=True))
 
 
 def _uniforms(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:

@@ -160,3 +160,10 @@ def test_a_case_over_the_capacity_takes_a_place_that_a_limit_frees():
     decision = bd.decide(loss=risk, sample_dims=(), reject=bd.Reject(cost=1, max_count=1))
     assert decision.choice.values.tolist() == ["act", "reject"]
     assert choices(bd.allocate(decision, spending={"reject": {0: 0, 1: 2}}, budget=1)) == ["reject", "act"]
+
+
+def test_spending_as_an_array_of_cases_by_actions():
+    spending = np.array([[0, 1], [0, 9], [0, 2], [0, 1]])
+    assert choices(bd.allocate(decide(), spending=spending, budget=3)) == ["treat", "wait", "treat", "wait"]
+    with pytest.raises(bd.InputError, match="cases by actions"):
+        bd.allocate(decide(), spending=spending.T, budget=3)

@@ -83,3 +83,11 @@ def test_labels_stay_text_in_html():
 def test_bad_input_is_refused(options, message):
     with pytest.raises(bd.InputError, match=message):
         bd.cost_effectiveness(**{"costs": COSTS, "effects": EFFECTS, "prices": [1]} | options)
+
+
+def test_known_costs_and_plain_containers():
+    known = COSTS.mean()[::-1].to_dict()
+    labelled = xr.DataArray(EFFECTS.to_numpy(), {"action": OPTIONS}, ["draw", "action"])
+    for costs, effects in [(known, EFFECTS), (known, labelled), (COSTS.to_dict("list"), EFFECTS.to_dict("list"))]:
+        assert bd.cost_effectiveness(costs, effects, 100).table["icer"].dropna().tolist() == [200 / 2, 600 / 1]
+    assert bd.cost_effectiveness(COSTS.to_numpy(), EFFECTS.to_numpy(), 100).frontier == [0, 3, 5]

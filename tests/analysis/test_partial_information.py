@@ -53,12 +53,83 @@ def test_curves_steps_and_interactions(gain, expected):
     assert_within_error(bd.evppi(switching(gain(x) + x.d), x, {"g": list("abc")}), expected)
 
 
+@pytest.mark.parametrize(
+    ("gain", "seen"),
+    [
+        (lambda x: 2 * (abs(x.sum(axis=1)) / 8**0.5 - 1), lambda x: x),
+        (lambda x: x.b**2 - 1, lambda x: pd.DataFrame({"u": x.a, "v": x.a + x.b / 20})),
+        (lambda x: x.b, lambda x: np.exp(pd.DataFrame({"u": x.a, "v": x.a + x.b / 20}))),
+        (lambda x: np.sign(x.a * x.b), lambda x: x),
+    ],
+    ids=["a curve along the sum of eight", "the gap of two twins", "the ratio of two twins", "XOR among eight"],
+)
+def test_shapes_that_no_single_term_shows(gain, seen):
+    errors = []
+    for seed in range(3):
+        x = normals(1000, 9, seed)
+        noise, params = x.pop("i"), seen(x)
+        drawn = gain(x) + noise
+        # What knowing the true conditional mean gains on these very draws.
+        expected = (drawn * (gain(x) > 0)).mean() - max(drawn.mean(), 0)
+        errors.append(bd.evppi(switching(drawn), params, [list(params)])["value"].item() - expected)
+    assert abs(np.mean(errors)) < 0.02
+
+
+def test_a_scenario_given_as_text():
+    x = normals(2000, 2)
+    scenario = pd.qcut(x.a, 4, labels=["b", "d", "a", "c"])
+    decision = switching(scenario.map({"a": 2, "b": -1, "c": -3, "d": 2}).astype(float) + x.b)
+    for column in (scenario, scenario.astype(str)):
+        assert_within_error(bd.evppi(decision, column), (2 + 2) / 4)
+    with pytest.raises(bd.InputError, match="NaN"):
+        bd.evppi(decision, scenario.where(x.index != 5))
+
+
+def test_tables_pair_by_their_index_or_are_refused():
+    x = normals(400, 2)
+    order, names = np.random.default_rng(0).permutation(400), [f"run {i}" for i in range(400)]
+    expected = bd.evppi(switching(x.a + x.b / 2), x)["value"]
+    assert expected[0] == pytest.approx(stats.norm.pdf(0), abs=0.06)
+    named, mixed = x.set_axis(names), x.iloc[order]
+    for own, params in [
+        (mixed, mixed),
+        (named, named.iloc[order]),
+        (mixed, x.iloc[::-1]),
+        (named, named.iloc[order].to_xarray()),
+        (named, dict(named.iloc[order].items())),
+        (x.set_axis(x.index + 1), x),
+    ]:
+        np.testing.assert_allclose(bd.evppi(switching(own.a + own.b / 2), params)["value"], expected, rtol=0.02)
+    effects = pd.DataFrame({"old": 0.0, "new": named.a + named.b / 2})
+    priced = bd.cost_effectiveness(0 * effects, effects, 1).decision
+    np.testing.assert_allclose(bd.evppi(priced, named.iloc[order])["value"].squeeze(), expected)
+
+    chains = pd.MultiIndex.from_product([[0, 1], range(200)], names=["chain", "draw"])
+    for own, params in [
+        (mixed, x),
+        (mixed, x.rename_axis("draw").to_xarray()),
+        (x[1:301], x[100:]),
+        (x, mixed.rename_axis("draw").reset_index()),
+        (x, x.set_axis(chains).iloc[order].reset_index()),
+    ]:
+        with pytest.raises(bd.InputError, match="paired"):
+            bd.evppi(switching(own.a), params)
+
+
+def test_groups_as_lists_and_vectors_as_columns():
+    x = normals(4000, 3)
+    params = x.set_axis(["beta[1]", "beta[2]", "c"], axis=1)
+    found = bd.evppi(switching(x.sum(axis=1)), params, ["beta", ["beta[1]", "c"], "c"])
+    assert found["group"].values.tolist() == ["beta", "beta[1], c", "c"]
+    assert_within_error(found, stats.norm.pdf(0) * np.sqrt([2, 2, 1]))
+
+
 def test_parameters_that_matter_only_together():
     x = normals(2000, 2)
     assert (bd.evppi(switching(x.a * x.b), x)["value"] < 0.01).all()
 
 
-@pytest.mark.parametrize("spread", [lambda x: 1, lambda x: np.exp(x.a)])
+@pytest.mark.parametrize("spread", [lambda x: 1, lambda x: np.exp(x.a), lambda x: np.exp((x.sum(axis=1) - x.i) / 3)])
 def test_eight_idle_parameters_on_1000_draws_are_worth_nothing(spread):
     for seed in range(4):
         x = normals(1000, 9, seed)
@@ -165,10 +236,22 @@ def test_every_container_pairs_by_label():
         table.iloc[order],
         table.iloc[order].reset_index(),
         table.reset_index(drop=True),
+        table.to_numpy(),
+        {"beta": POSTERIOR["beta"]},
+        {"beta": POSTERIOR["beta"].to_numpy()},
     ):
         np.testing.assert_allclose(bd.evppi(decision, params)["value"], expected["value"])
     stacked = on_posterior(POSTERIOR.stack(sample=["chain", "draw"]).isel(sample=order))
     xr.testing.assert_allclose(bd.evppi(stacked, POSTERIOR), expected)
+    stored = POSTERIOR.stack(sample=["chain", "draw"]).reset_index("sample")
+    for params in (POSTERIOR, stored, table.swaplevel()):
+        np.testing.assert_allclose(
+            bd.evppi(on_posterior(stored.isel(sample=order)), params)["value"], expected["value"]
+        )
+    plain = switching(2 * table["age"].to_numpy() + table["dose"].to_numpy())
+    np.testing.assert_allclose(bd.evppi(plain, POSTERIOR)["value"], expected["value"], atol=0.1)
+    part = POSTERIOR.stack(sample=["chain", "draw"]).isel(sample=order[:300])
+    xr.testing.assert_allclose(bd.evppi(on_posterior(part), POSTERIOR), bd.evppi(on_posterior(part), part))
 
 
 @pytest.mark.parametrize(

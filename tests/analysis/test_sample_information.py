@@ -21,6 +21,8 @@ def normal_evsi(sizes, sd=4):
     [
         bd.NormalStudy("a", sd=4),
         bd.NormalStudy(["a", "b"], sd={"b": 0.1, "a": 4}),
+        bd.NormalStudy(["a", "b"], sd=[4, 0.1]),
+        lambda params, n, rng: [rng.normal(params["a"], 4 / n**0.5), rng.random(6000)],
         lambda params, n, rng: params["a"] + rng.normal(0, 4 / n**0.5, params["a"].shape),
         lambda params, n, rng: {"sum": rng.normal(n * params["a"], 4 * n**0.5), "idle": rng.random((6000, 2))},
     ],
@@ -103,3 +105,15 @@ def test_a_simulator_cannot_change_the_parameters():
 def test_bad_input_is_refused(options, message):
     with pytest.raises(bd.InputError, match=message):
         bd.evsi(DECISION, X, **{"study": bd.NormalStudy("a", sd=1), "sizes": [10]} | options)
+
+
+def test_a_result_that_is_used_forever():
+    found = bd.evsi(DECISION, X, bd.NormalStudy("a", sd=4), 4, years=np.inf, discount=0.05)
+    assert found.attrs["discounted_population"] == pytest.approx(1.05 / 0.05)
+
+
+def test_a_wrong_simulator_or_seed_is_explained():
+    with pytest.raises(bd.InputError, match="params, size, rng"):
+        bd.evsi(DECISION, X, lambda params, size: params["a"], 4)
+    with pytest.raises(bd.InputError, match="random_seed"):
+        bd.evsi(DECISION, X, bd.NormalStudy("a", sd=4), 4, random_seed=-1)
