@@ -12,6 +12,8 @@ from bayes_decisions.errors import InputError, listing, warn
 _SAMPLE_DIMS = ("chain", "draw", "sample")
 #: Values that are read at a time.
 _BLOCK = 2**21
+#: Equal rows can differ by this much in score, through rounding.
+_ROUNDING = 1e-11
 
 
 def is_novel(
@@ -24,7 +26,7 @@ def is_novel(
     model's class probabilities can be confident far from all its data; this finds such rows.
 
     A row with missing features is compared only with reference rows that lack the same ones. If there are
-    none, it is not flagged, with a warning.
+    none, it is not flagged, with a warning; a flag that rests on very few warns too.
 
     Parameters
     ----------
@@ -61,7 +63,14 @@ def is_novel(
     limits = np.full(scores.shape, -np.inf)
     for pattern in set(gaps.flat) & set(usual_gaps.flat):
         alike = ordinary.values[usual_gaps == pattern]
-        limits[gaps == pattern] = np.quantile(alike, quantile, method="inverted_cdf")
+        limit = np.quantile(alike, quantile, method="inverted_cdf")
+        limits[gaps == pattern] = limit = limit - _ROUNDING * (1 + abs(limit))
+        # An ordinary row scores below all of m others with probability 1 / (m + 1).
+        if pattern and 1 / (len(alike) + 1) > max(0.1, 2 * quantile) and (scores.values[gaps == pattern] < limit).any():
+            warn(
+                f"Only {len(alike)} rows of reference lack {pattern!r}, so about one in {len(alike) + 1} ordinary "
+                "rows that lack it is flagged. Add reference rows with NaN there."
+            )
     if unmatched := sorted(set(gaps.flat) - set(usual_gaps.flat)):
         warn(
             f"{np.isin(gaps, unmatched).sum()} rows of pred cannot be judged and are not flagged: no row of "

@@ -97,6 +97,10 @@ def check_bystanders(graph: ModelGraph, names: Sequence[str]) -> None:
             axis = term.shape.index(graph.n_rows)
             if term.op == "constant" and _follows_labels(graph, np.moveaxis(term.spec, axis, 0)):
                 raise _plain_array(graph, name)
+            # Rows sorted by class can be given their parameters by position, as in pt.repeat(mu, counts).
+            laid_out = term.op in ("join", "reshape", "opaque") and input_names([term]) <= set(graph.free)
+            if laid_out and _follows_labels(graph, np.moveaxis(graph.tracer.value(term), axis, 0)):
+                raise _unlinked(graph, [name])
             if term.op == "input" and term.spec in graph.data:
                 _check_copy(graph, name, term.spec, axis)
             if term.op == "input" and term.spec in graph.free and term.spec not in seen:

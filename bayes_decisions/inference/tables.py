@@ -1,7 +1,7 @@
 """NumPy, pandas and xarray values, laid out as a variable of the model: rows first, the rest by label."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -32,18 +32,33 @@ def borrow_labels(
     named = list(axes)
     for have, may_be_rows in _indexes(value, len(axes), row_dim):
         places = [at for at, axis in enumerate(axes) if axis.labels is None and axis.size == len(have)]
-        same = {dim: tuple(own) for dim, own in coords.items() if own and len(own) == len(have) and dim != row_dim}
-        same = {dim: own for dim, own in same.items() if set(own) == set(have) and not is_unlabelled(pd.Index(own))}
-        if not places or not same or any(axis.labels is not None and set(axis.labels) == set(have) for axis in axes):
+        if not places or any(axis.labels is not None and set(axis.labels) == set(have) for axis in axes):
+            continue
+        if not (same := _alike(have, {dim: own for dim, own in coords.items() if own and dim != row_dim})):
             continue
         if len(places) == 1 and len(set(same.values())) == 1 and not may_be_rows:
-            named[places[0]] = replace(axes[places[0]], labels=pd.Index(list(next(iter(same.values())))))
+            dim, labels = next(iter(same.items()))
+            named[places[0]] = Axis(axes[places[0]].dim or dim, len(labels), pd.Index(list(labels)))
         elif may_be_rows or set(same.values()) != {tuple(have)}:
             raise InputError(
                 f"data[{name!r}] has the labels of the model's {listing(same)}, but the model does not say which "
                 f"axis of {name!r} has them, or in which order. Give it dims, or pass a NumPy array."
             )
     return named
+
+
+def _alike(have: pd.Index, coords: Mapping[str, Any]) -> dict[str, tuple[Any, ...]]:
+    """The coords with the labels `have`; failing that, those with most of them in other places, as after a typo."""
+    fit = {dim: tuple(own) for dim, own in coords.items() if len(own) == len(have)}
+    fit = {dim: own for dim, own in fit.items() if not is_unlabelled(pd.Index(own))}
+    if (same := {dim: own for dim, own in fit.items() if set(own) == set(have)}) or have.dtype.kind in "iuf":
+        return same
+    return {
+        dim: own
+        for dim, own in fit.items()
+        if 2 * len(set(own) & set(have)) >= len(own)
+        and any(a != b and a in own for a, b in zip(have, own, strict=True))
+    }
 
 
 def _indexes(value: Any, ndim: int, row_dim: str | None) -> list[tuple[pd.Index, bool]]:

@@ -43,7 +43,8 @@ def test_lazy_draws_point_values_and_a_single_row():
 
 def test_rows_are_compared_with_those_that_lack_the_same_features():
     reference = prediction([0, 1, 5, 6], missing=["", "", "x[0]", "x[0]"])
-    flags = is_novel(prediction([3, 3, 7], missing=["", "x[0]", "x[0]"]), reference)
+    with pytest.warns(DecisionWarning, match="Only 2 rows"):
+        flags = is_novel(prediction([3, 3, 7], missing=["", "x[0]", "x[0]"]), reference)
     assert flags.values.tolist() == [True, False, True]
     with pytest.warns(DecisionWarning, match=r"1 rows.*x\[1\]"):
         assert is_novel(prediction([9, 9], missing=["", "x[1]"]), reference).values.tolist() == [True, False]
@@ -62,3 +63,9 @@ def test_rows_are_compared_with_those_that_lack_the_same_features():
 def test_bad_input(pred, options, match):
     with pytest.raises(InputError, match=match):
         is_novel(pred, prediction([0, 1]), **options)
+
+
+def test_rounding_does_not_make_an_equal_row_novel():
+    reference = prediction([0.0, 1.0, 2.0])
+    assert not is_novel(reference - 1e-15, reference).any()
+    assert is_novel(reference - 1e-6, reference).values.tolist() == [False, False, True]

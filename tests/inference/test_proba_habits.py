@@ -37,6 +37,8 @@ def test_columns_are_matched_where_only_the_coefficients_name_them():
     for value in (shuffled, array, array.T, array.rename(obs="patient")):
         assert_logits(model, {"x": value}, lambda b: NEW @ b)
     assert_logits(model, {"x": shuffled.iloc[0]}, lambda b: NEW[:1] @ b)
+    with pytest.raises(InputError, match=r"lacks \['bmi'\]"):
+        predict_proba(model, TRACE, "y", {"x": shuffled.rename(columns={"bmi": "BMI"})})
     with pytest.raises(InputError, match="which axis"):
         predict_proba(model, TRACE, "y", {"x": array.rename(obs="patient").T})
 
@@ -72,7 +74,7 @@ def test_coords_are_not_ignored_for_effects_without_the_dim():
 def test_a_computed_index_does_not_wrap_or_round(eta, first):
     model = logistic(eta)
     assert_logits(model, {"g": [first + 2, first]}, lambda b: b[[2, 0]])
-    with pytest.raises(InputError, match="in row 1, .* index -1"):
+    with pytest.raises(InputError, match=r"in row 1, .* index -1"):
         predict_proba(model, TRACE, "y", {"g": [first, first - 1]})
     with pytest.raises(InputError, match="whole number"):
         predict_proba(model, TRACE, "y", {"g": [first + 0.5]})
@@ -83,6 +85,15 @@ def test_a_label_that_reads_itself_is_refused():
         labels = pm.Data("labels", Y)
         pm.Bernoulli("y", logit_p=pm.Normal("b", shape=3)[labels], observed=labels)
     with pytest.raises(ModelError, match="its own observed="):
+        predict_proba(model, TRACE, "y")
+
+
+def test_a_link_by_the_order_of_the_rows_is_refused():
+    with pm.Model() as model:
+        b = pm.Normal("b", shape=3)
+        pm.Bernoulli("y", logit_p=b[2] * pm.Data("z", X[:, 1]), observed=np.sort(Y))
+        pm.Normal("x", pt.repeat(b[:2], N // 2), observed=X[:, 0])
+    with pytest.raises(ModelError, match="nothing in the model links"):
         predict_proba(model, TRACE, "y")
 
 

@@ -21,7 +21,11 @@ def batch_shape(*arrays: np.ndarray) -> tuple[int, ...]:
 
 
 def softplus(x: np.ndarray) -> np.ndarray:
-    return np.maximum(x, 0.0) + np.log1p(np.exp(-np.abs(x)))
+    return np.maximum(x, 0.0) + softplus_tail(x)
+
+
+def softplus_tail(x: np.ndarray) -> np.ndarray:
+    return np.log1p(np.exp(-np.abs(x)))
 
 
 def log1mexp(x: np.ndarray) -> np.ndarray:

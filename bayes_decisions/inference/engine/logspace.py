@@ -34,7 +34,7 @@ class LogSpace:
     def log1p(self, term: Term) -> Term:
         if term.applies(special.erf):
             return self.log(self.add(self._tracer.constant(1.0), term))
-        if term.applies(np.negative) and all(self._facts_of(term.args[0])):
+        if term.applies(np.negative) and (all(self._facts_of(term.args[0])) or self._complement(term.args[0])):
             return self.log(self.subtract(self._tracer.constant(1.0), term.args[0]))
         if all(self._facts_of(term)):
             return self._tracer.map(kernels.softplus, self.log(term))
@@ -107,7 +107,9 @@ class LogSpace:
         if term.applies(np.exp):
             return args[0]
         if term.applies(special.expit):
-            return new.map(np.negative, new.map(kernels.softplus, new.map(np.negative, args[0])))
+            # The costly part is the same for x and −x, so a probability and its complement share it.
+            unsigned = args[0].args[0] if args[0].applies(np.negative) else args[0]
+            return new.map(np.subtract, new.map(np.minimum, args[0], 0.0), new.map(kernels.softplus_tail, unsigned))
         if term.applies(special.erfc):
             return new.map(np.add, new.map(kernels.log_half_erfc, args[0]), np.log(2))
         if term.applies(kernels.switch):
