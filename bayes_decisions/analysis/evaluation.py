@@ -9,11 +9,11 @@ import pandas as pd
 import xarray as xr
 
 from bayes_decisions.analysis.bootstrap import bootstrap_means
-from bayes_decisions.analysis.policies import Trial, on_every_case, read_trial, used_actions
+from bayes_decisions.analysis.policies import Trial, on_every_case, read_trial, used_actions, with_classes_named
 from bayes_decisions.analysis.policy_losses import Scoring, expected, realised
-from bayes_decisions.analysis.truth import state_codes
+from bayes_decisions.analysis.truth import as_cases, state_codes
 from bayes_decisions.decision.intervals import Interval
-from bayes_decisions.decision.priors import read_count
+from bayes_decisions.decision.priors import read_count, read_rng
 from bayes_decisions.decision.reading import Options, one_of, read_matrix
 from bayes_decisions.decision.result import Decision, Result
 from bayes_decisions.draws.checks import check_finite, check_numeric, first_bad
@@ -29,7 +29,7 @@ _TIE = 1e-12
 
 
 def evaluate(
-    policies: Mapping[Any, Any],
+    policies: Mapping[Any, Any] | pd.DataFrame,
     truth: Any,
     loss: Any = None,
     *,
@@ -54,7 +54,7 @@ def evaluate(
 
     Parameters
     ----------
-    policies : mapping
+    policies : mapping or DataFrame
         From a name to a `Decision`, an `Optimum`, plain actions by case, or one action for all cases. The plain
         action ``"reject"`` passes a case to a human, unless the loss has an action of that name.
     truth : array, Series, DataArray or Dataset
@@ -66,7 +66,8 @@ def evaluate(
     baseline : optional
         A policy's name. Adds ``difference``, ``difference_lower`` and ``difference_upper``: the paired loss beyond it.
     states : list or mapping, optional
-        What the codes 0, 1, ... in `truth` mean, and the rows of a matrix without labels.
+        What the codes 0, 1, ... in `truth` mean, and the rows of a matrix without labels. Where the states are also
+        the matrix's actions, a classifier's codes are read likewise.
     actions : list, optional
         The columns of a matrix without labels, or the actions of a function if one is called ``"reject"``.
     loss_args, sweep_dims, outcome_dims, ci_prob, ci_kind : optional
@@ -81,7 +82,7 @@ def evaluate(
         A row for each policy (and value of the sweep dims). ``loss`` is the mean over cases, with its ``lower`` and
         ``upper`` bounds. ``prob_best`` is the share of draws in which the policy loses least; ties are split.
         ``coverage`` is the share of cases not rejected. ``expected`` is the mean of this loss and reject cost
-        under the policy's own draws, and NaN for plain actions. A policy made from draws of parameters or from
+        under the policy's own draws, and NaN for plain actions. A policy made from a function of parameters or from
         ready losses, to which this loss cannot be applied, shows its own risk.
 
     Examples
@@ -94,9 +95,11 @@ def evaluate(
     doctor     0.35      0.75
     treat all  0.75      1.00
     """
+    if isinstance(policies, pd.DataFrame):
+        policies = {key: policies[key] for key in read_labels(policies.columns, "policies")}
     if not isinstance(policies, Mapping) or not policies:
         raise InputError("policies must map names to policies, as in {'model': decision, 'today': actions}.")
-    if baseline is not None and baseline not in policies:
+    if baseline is not None and (not isinstance(baseline, Hashable) or baseline not in policies):
         raise InputError(
             f"baseline is {baseline!r}, but the policies are {listing(policies)}.{suggestion(baseline, policies)}"
         )
@@ -111,6 +114,8 @@ def evaluate(
     )
     named = {f"policies[{key!r}]": policy for key, policy in policies.items()}
     trial = read_trial(named, truth, known, options.sweep_dims, options.outcome_dims)
+    if isinstance(given, LossMatrix):
+        trial = with_classes_named(trial, states, known)
     scoring = Scoring(given, name, loss_args, options.outcome_dims, states)
 
     layout, cost = trial.layout, _read_reject_cost(reject_cost, trial)
@@ -120,7 +125,7 @@ def evaluate(
     charges = rejected * _flat(cost, layout)[..., 0]
     spent = np.stack(np.broadcast_arrays(*(_flat(values, layout) for values in losses))) + charges[..., None]
     hoped = np.stack([_flat(expected(policy, trial, scoring), layout)[..., 0] for policy in trial.policies]) + charges
-    draws = bootstrap_means(spent, n_draws, np.random.default_rng(random_seed))
+    draws = bootstrap_means(spent, n_draws, read_rng(random_seed))
 
     means, bounds = spent.mean(axis=(2, 3)), interval.of(draws)
     wins = draws <= draws.min(axis=0) + _TIE * abs(spent).mean(axis=(2, 3)).min(axis=0)[:, None]
@@ -174,7 +179,9 @@ def confusion(policy: Any, truth: Any, *, states: Any = None, actions: Any = Non
     ill         1     0
     """
     columns = None if actions is None else read_labels(actions, "actions")
-    trial = read_trial({"policy": policy}, truth, columns or ())
+    if isinstance(truth, xr.Dataset | xr.DataTree):
+        truth = as_cases(truth, "truth")
+    trial = with_classes_named(read_trial({"policy": policy}, truth, columns or ()), states, columns or ())
     layout, (found,), result = trial.layout, trial.policies, trial.policies[0].result
     if layout.kept_dims:
         raise InputError(

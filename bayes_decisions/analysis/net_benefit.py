@@ -10,16 +10,22 @@ import scipy.sparse
 import xarray as xr
 
 from bayes_decisions.analysis.bootstrap import dirichlet
-from bayes_decisions.analysis.events import event_position, read_events, read_unnamed_classes
+from bayes_decisions.analysis.events import (
+    event_position,
+    implied_states,
+    read_events,
+    read_unnamed_classes,
+    warn_if_reversed,
+)
 from bayes_decisions.decision.blocks import Block, Output
 from bayes_decisions.decision.intervals import BOUNDS, Interval
 from bayes_decisions.decision.losses import ROUNDING
 from bayes_decisions.decision.matrix_losses import MatrixLosses
-from bayes_decisions.decision.priors import read_count
+from bayes_decisions.decision.priors import read_count, read_rng
 from bayes_decisions.decision.probabilities import NAME, Probabilities, take
 from bayes_decisions.draws.checks import check_number, check_numeric
 from bayes_decisions.draws.classes import read_class_source
-from bayes_decisions.draws.labels import check_unique
+from bayes_decisions.draws.labels import as_array, check_unique
 from bayes_decisions.draws.memory import check_fits
 from bayes_decisions.draws.names import CI_BOUND, STATE
 from bayes_decisions.draws.weights import normalise
@@ -92,7 +98,10 @@ def decision_curve(
     if prevalence is not None and not 0 < (prevalence := check_number(prevalence, "prevalence")) < 1:
         raise InputError(f"prevalence must lie strictly between 0 and 1; got {prevalence!r}.")
     source = read_class_source(probabilities, var_name=var_name, group=group, sample_dims=sample_dims, name=NAME)
-    found = read_unnamed_classes(source, states, state_dim).weighted(log_weights)
+    found = read_unnamed_classes(source, states, state_dim)
+    if states is None and (states := implied_states(source, found, truth, event)):
+        found = read_unnamed_classes(source, states, state_dim)
+    found = found.weighted(log_weights)
     if len(found.states) != 2:
         raise InputError(
             f"A decision curve needs two classes, but {NAME} has {listing(found.states)}. Pass the probability of "
@@ -107,9 +116,10 @@ def decision_curve(
     if truth is None:
         centre, draws, weights = _expected_shares(found, position, risks, groups, len(cuts) + 1)
     else:
-        centre = np.zeros((len(cuts) + 1, 2))
-        np.add.at(centre, (groups, read_events(truth, found, position)), 1)
-        draws, weights = dirichlet(centre, n_draws, np.random.default_rng(random_seed)), None
+        centre, events = np.zeros((len(cuts) + 1, 2)), read_events(truth, found, position, states)
+        warn_if_reversed(risks, events, found.states[position])
+        np.add.at(centre, (groups, events), 1)
+        draws, weights = dirichlet(centre, n_draws, read_rng(random_seed)), None
         centre /= len(risks)
     if prevalence is not None:
         centre, draws = (_at_prevalence(shares, prevalence) for shares in (centre, draws))
@@ -138,7 +148,7 @@ def decision_curve(
 
 
 def _read_thresholds(thresholds: Any) -> np.ndarray:
-    cuts = np.atleast_1d(np.asarray(thresholds))
+    cuts = np.atleast_1d(as_array(thresholds, "thresholds"))
     check_numeric(cuts, "thresholds")
     if cuts.ndim != 1 or not cuts.size:
         raise InputError(

@@ -1,7 +1,7 @@
 """Policies from any tool, matched to one set of cases and to the truth."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,8 @@ import xarray as xr
 
 from bayes_decisions.analysis.truth import as_cases, check_every_case, match_cases, renamed, renaming
 from bayes_decisions.decision.result import Decision, Result
+from bayes_decisions.draws.classes import state_positions
+from bayes_decisions.draws.labels import object_array, read_labels
 from bayes_decisions.draws.layout import Layout
 from bayes_decisions.draws.names import ACTION, REJECT, SAMPLE_DIMS
 from bayes_decisions.errors import InputError
@@ -46,6 +48,9 @@ def read_trial(
     results = {name: policy for name, policy in given.items() if isinstance(policy, Result)}
     sweeps = tuple(dict.fromkeys([*sweep_dims, *(dim for result in results.values() for dim in result.sweep_dims)]))
     own = (*outcome_dims, ACTION)
+    truth = truth.to_dataset() if isinstance(truth, xr.DataTree) else truth
+    if isinstance(truth, xr.Dataset) and not truth:
+        raise InputError("truth has no variables. From a trace, pass one, as in idata.observed_data['y'].")
     truths = dict(truth.items()) if isinstance(truth, xr.Dataset) else {None: truth}
     like: xr.DataArray | xr.Dataset
     if results:
@@ -73,6 +78,23 @@ def read_trial(
             rejected = action.copy(data=refers.to_numpy().reshape(action.shape))
         found.append(Policy(name, action, rejected, results.get(name)))
     return Trial(layout, matched, found)
+
+
+def with_classes_named(trial: Trial, states: Any, actions: Sequence[Any]) -> Trial:
+    """Read a classifier's codes by `states`, as the truth's are, where each state is also the name of an action."""
+    if states is None or not all(isinstance(action, str) for action in actions):
+        return trial
+    meanings = dict(states) if isinstance(states, Mapping) else dict(enumerate(read_labels(states, "states")))
+    if not all(state in actions for state in meanings.values()) or any(code in actions for code in meanings):
+        return trial
+    names, codes = object_array(list(meanings.values())), {code: i for i, code in enumerate(meanings)}
+
+    def named(policy: Policy) -> Policy:
+        positions = state_positions(policy.action.to_numpy(), codes)
+        labels = np.where(positions < 0, policy.action.to_numpy().astype(object), names[positions])
+        return replace(policy, action=policy.action.copy(data=labels))
+
+    return replace(trial, policies=[named(policy) if policy.result is None else policy for policy in trial.policies])
 
 
 def on_every_case(array: Any, layout: Layout) -> Any:

@@ -108,7 +108,9 @@ def expected(policy: Policy, trial: Trial, scoring: Scoring) -> xr.DataArray:
     of_parameters = result.sample_dims and result.draws_of == "risk" and not problem.losses.nodes
     same = own.has_function_of(scoring)
     as_decided = same and own.name == scoring.name and not (own.loss_args or scoring.loss_args)
-    if as_decided or own.given is None or (of_parameters and not same and not isinstance(own.given, LossMatrix)):
+    # A matrix or a built-in loss reads the draws as the truth itself, so any other loss can too.
+    opaque = of_parameters and not same and not isinstance(own.given, LossMatrix | LossFunction)
+    if as_decided or own.given is None or opaque:
         return _own_risk(policy, result, layout)
     try:
         source, options = _draws_of(result, trial, scoring)

@@ -214,7 +214,7 @@ def reject_curve(
 def _read_decision(decision: Any, by: str) -> Result:
     if not isinstance(decision, Result):
         raise InputError(f"decision must be the result of decide or optimize; got {type(decision).__name__}.")
-    if by not in _RULES:
+    if not isinstance(by, str) or by not in _RULES:
         raise InputError(f"by must be one of {listing(_RULES)}; got {by!r}.")
     if decision.sweep_dims:
         raise InputError(

@@ -9,7 +9,7 @@ import xarray as xr
 
 from bayes_decisions.draws.checks import first_bad
 from bayes_decisions.draws.classes import check_labels, read_classes, state_positions
-from bayes_decisions.draws.labels import from_pandas
+from bayes_decisions.draws.labels import UNNAMED, as_array, check_unique, from_pandas
 from bayes_decisions.draws.layout import Layout
 from bayes_decisions.draws.names import OBS, SAMPLE_DIMS
 from bayes_decisions.draws.source import Source
@@ -18,28 +18,45 @@ from bayes_decisions.errors import InputError, listing, suggestion
 
 def as_cases(values: Any, name: str, layout: Layout | None = None, own: Sequence[Hashable] = ()) -> xr.DataArray:
     """Values by case as a DataArray, in their own order. A plain array takes the dims of `layout`, then `own`."""
+    if isinstance(values, xr.Dataset | xr.DataTree):
+        if len(values.data_vars) != 1:
+            raise InputError(f"{name} has the variables {listing(values.data_vars)}. Pass the one that is meant.")
+        values = next(iter(values.data_vars.values()))
+    if isinstance(values, dict):
+        values = pd.Series(values)
     if isinstance(values, pd.DataFrame):
         if values.shape[1] != 1 and len(own) != 1:
             raise InputError(f"{name} has the columns {listing(values.columns)}. Pass the one column that is meant.")
         values = from_pandas(values, name, OBS, own[0]) if len(own) == 1 else values.iloc[:, 0]
     if isinstance(values, pd.Series):
-        return from_pandas(values, name, OBS)
+        return _from_series(values, name, layout)
     if isinstance(values, xr.DataArray):
         return values.compute()
-    if isinstance(values, dict | set) or np.ma.is_masked(values):
+    if isinstance(values, Mapping | set) or np.ma.is_masked(values):
         raise InputError(f"{name} must be an array, a Series or a DataArray with a value for every case.")
-    array = np.asarray(values)
+    array = as_array(values, name)
     if array.dtype.kind == "U" and not isinstance(values, np.ndarray):
         array = np.asarray(values, dtype=object)  # NumPy would turn the numbers and NaN in a mixed list into text.
     dims = (*((OBS,) if layout is None else layout.total_dims), *own)
     if array.ndim > len(dims) and array.size == 1:
         array = array.reshape(())
+    if array.shape[len(dims) :] == (1,):  # A column, as many tools predict.
+        array = array[..., 0]
     if array.ndim not in (0, len(dims)):
         raise InputError(
             f"{name} has the shape {array.shape}, but the cases run along {listing(dims)}. Pass a DataArray with "
             "named dims."
         )
     return xr.DataArray(array, dims=dims[: array.ndim])
+
+
+def _from_series(values: pd.Series, name: str, layout: Layout | None) -> xr.DataArray:
+    """The levels of a MultiIndex become dims where the cases have those, as in a decision's summary."""
+    index = values.index
+    if layout is None or index.nlevels == 1 or not set(index.names) <= set(layout.case_dims):
+        return from_pandas(values, name, OBS)
+    check_unique(index, f"The index of {name}")
+    return from_pandas(values.set_axis(index.remove_unused_levels()), name, UNNAMED).unstack(UNNAMED)
 
 
 def renaming(dims: Sequence[Hashable], layout: Layout, own: Collection[Hashable] = ()) -> dict[Hashable, Hashable]:
@@ -58,12 +75,27 @@ def renamed(array: Any, names: dict[Hashable, Hashable]) -> Any:
 def match_cases(array: xr.DataArray, name: str, layout: Layout, own: Collection[Hashable] = ()) -> xr.DataArray:
     """`array` in the order of `layout`, with no value missing."""
     array = renamed(array, renaming(array.dims, layout, own))
-    matched = layout.label(layout.align(array, name, own=own))
+    try:
+        matched = layout.label(layout.align(array, name, own=own))
+    except InputError as error:
+        if not _only_numbered(array, layout):
+            raise
+        raise InputError(f"{error} Or, if the cases are in the same order, pass {name} as .to_numpy().") from None
     if (missing := matched.isnull().to_numpy()).any():
         raise InputError(
             f"{name} is missing (NaN){first_bad(matched, missing)[1]}. No case is skipped; leave it out everywhere."
         )
     return matched
+
+
+def _only_numbered(array: xr.DataArray, layout: Layout) -> bool:
+    """Whether real labels meet a mere numbering of as many cases, as after a random split of a table."""
+    for dim in set(layout.total_dims) & set(array.indexes) & set(layout.coords.indexes):
+        have, want = array.indexes[dim], layout.coords.indexes[dim]
+        numbers = pd.RangeIndex(len(want))
+        if len(have) == len(want) and (have.equals(numbers) or want.equals(numbers)) and set(have) != set(want):
+            return True
+    return False
 
 
 def read_truth(truth: Any, layout: Layout, own: Sequence[Hashable] = ()) -> xr.DataArray:

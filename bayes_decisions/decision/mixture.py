@@ -26,10 +26,12 @@ def most_likely(ratios: np.ndarray, centre: np.ndarray) -> np.ndarray:
     return _mode(ratios, centre, 1e-13 * ratios.shape[-1])
 
 
-def flattest(ratios: np.ndarray) -> np.ndarray:
-    """The least curvature (draw) of the log-likelihood in any direction, at equal shares."""
-    shares = np.full(ratios.shape[:2], 1 / ratios.shape[1])
-    return np.linalg.eigvalsh(_slopes(ratios, shares)[1])[:, 0]
+def flattest(ratios: np.ndarray, present: np.ndarray) -> np.ndarray:
+    """The least curvature (draw) of the log-likelihood at equal shares, among the states `present` (draw, state)."""
+    _, count, cases = ratios.shape
+    curvature = _slopes(ratios, np.full(present.shape, 1 / count))[1]
+    among = np.where(present[:, :, None] & present[:, None], curvature, cases * np.eye(count))
+    return np.linalg.eigvalsh(among)[:, 0]
 
 
 def posterior_draw(ratios: np.ndarray, concentration: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -21,6 +21,8 @@ from bayes_decisions.errors import InputError, warn
 
 #: Values of the draws that are solved together.
 _BATCH_VALUES = 2**18
+#: A most likely share below this is zero, but for the solver's tolerance.
+_ABSENT = 1e-6
 
 
 def shift_prior(
@@ -152,7 +154,7 @@ def estimate_prior(
     if method == "em":
         shares = [_most_likely(*sweep) for sweep in zip(ratios, centres, strict=True)]
     else:
-        draw = functools.partial(mixture.posterior_draw, concentration=prior, rng=np.random.default_rng(random_seed))
+        draw = functools.partial(mixture.posterior_draw, concentration=prior, rng=read_rng(random_seed))
         shares = [_in_batches(draw, np.broadcast_to(r, (math.prod(sizes.values()), *r.shape[1:]))) for r in ratios]
 
     values = np.stack(shares, axis=1).reshape(*sizes.values(), *layout.shape(layout.kept_dims), -1)
@@ -187,6 +189,14 @@ def read_count(n_draws: Any) -> int:
     if not (count := check_number(n_draws, "n_draws", 1)).is_integer():
         raise InputError(f"n_draws must be a whole number; got {n_draws!r}.")
     return int(count)
+
+
+def read_rng(random_seed: Any) -> np.random.Generator:
+    """The generator that the user's seed stands for."""
+    try:
+        return np.random.default_rng(random_seed)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"random_seed must be a whole number from 0, or a Generator; got {random_seed!r}.") from error
 
 
 def _result_draws(layout: Layout, n_draws: Any, method: str) -> dict[Hashable, int]:
@@ -263,10 +273,14 @@ def _in_batches(solve: Callable[[np.ndarray], np.ndarray], ratios: np.ndarray) -
 
 
 def _most_likely(ratios: np.ndarray, centre: np.ndarray) -> np.ndarray:
-    if _in_batches(mixture.flattest, ratios).min() < 1e-12 * ratios.shape[-1]:
+    def solve(batch: np.ndarray) -> np.ndarray:
+        shares = mixture.most_likely(batch, np.broadcast_to(np.maximum(centre, 1e-3), batch.shape[:2]))
+        return np.column_stack([shares, mixture.flattest(batch, shares > _ABSENT)])
+
+    found = _in_batches(solve, ratios)
+    if found[:, -1].min() < 1e-12 * ratios.shape[-1]:
         warn(
             "These cases cannot tell some of the states apart, so other shares may be just as likely. "
             "method='posterior' shows that doubt."
         )
-    centre = np.maximum(centre, 1e-3)
-    return _in_batches(lambda batch: mixture.most_likely(batch, np.broadcast_to(centre, batch.shape[:2])), ratios)
+    return found[:, :-1]

@@ -14,7 +14,7 @@ from bayes_decisions.decision.losses import draw_weights
 from bayes_decisions.decision.matrix_losses import MatrixLosses
 from bayes_decisions.decision.running import run
 from bayes_decisions.draws.checks import check_numeric
-from bayes_decisions.draws.classes import Classes, read_class_source, read_classes
+from bayes_decisions.draws.classes import Classes, _summing_dims, read_class_source, read_classes
 from bayes_decisions.draws.labels import as_dims
 from bayes_decisions.draws.layout import Layout
 from bayes_decisions.draws.names import ACTION, REPLICATE, STATE
@@ -105,6 +105,9 @@ def read_probabilities(
     source = (
         probabilities if isinstance(probabilities, Source) else read_class_source(probabilities, **where, name=NAME)
     )
+    if states is None and state_dim is None and not any(isinstance(state, str) for state in known or ()):
+        dim = summing_dim(source.array, source.sample_dims)
+        known = source.array.indexes[dim].tolist() if dim in source.array.indexes else known
     classes = read_classes(source, known, states=states, state_dim=state_dim)
     if classes.form == "labels" and source.nodes != "discrete":
         raise InputError(
@@ -114,6 +117,14 @@ def read_probabilities(
     if len(classes.states) < 2:
         raise InputError(f"{NAME} has one state, {classes.states[0]!r}. Give the probabilities of every state.")
     return from_classes(source, classes, sweep_dims, by_action)
+
+
+def summing_dim(values: xr.DataArray, sample_dims: tuple[Hashable, ...]) -> Hashable:
+    """The dim that holds classes, not cases, if there is one."""
+    if STATE in values.dims:
+        return STATE
+    dims = [dim for dim in values.dims if dim not in (*sample_dims, REPLICATE) and 1 < values.sizes[dim] <= 1000]
+    return next(iter(_summing_dims(values, dims)), None) if values.dtype.kind == "f" else None
 
 
 def from_classes(source: Source, classes: Classes, sweep_dims: Any = (), by_action: bool = False) -> Probabilities:

@@ -9,7 +9,8 @@ import pandas as pd
 import xarray as xr
 
 from bayes_decisions.draws.checks import SUM_TOLERANCE, check_finite, check_numeric, first_bad
-from bayes_decisions.draws.labels import read_labels
+from bayes_decisions.draws.containers import is_trace
+from bayes_decisions.draws.labels import as_array, read_labels
 from bayes_decisions.draws.layout import Layout
 from bayes_decisions.draws.names import SAMPLE_DIMS, STATE
 from bayes_decisions.errors import InputError, listing, suggestion
@@ -48,7 +49,7 @@ def read_shares(shares: Any, name: str, layout: Layout, states: Any) -> xr.Varia
 def by_state(given: Any, name: str, layout: Layout, states: Any) -> xr.Variable:
     """One number or array for each state, stacked along ``state`` in the layout's order."""
     wanted = layout.coords.indexes[STATE].tolist()
-    cells = _cells(given, name, wanted, layout, states)
+    cells = _cells(_one_variable(given, name, wanted), name, wanted, layout, states)
     for state in cells:
         if state not in wanted:
             hint = suggestion(state, wanted) or ("" if isinstance(state, str) else _OTHER_READINGS)
@@ -57,11 +58,38 @@ def by_state(given: Any, name: str, layout: Layout, states: Any) -> xr.Variable:
         raise InputError(f"{name} has no value for state {missing[0]!r}. Give one for each of {listing(wanted)}.")
     parts = []
     for state in wanted:
-        part = layout.align(cells[state], f"{name}[{state!r}]", sampled=True)
+        part = layout.align(_stacked_like(cells[state], layout), f"{name}[{state!r}]", sampled=True)
         check_numeric(part, f"{name}[{state!r}]")
         parts.append(part.compute().astype(float))
     sizes = {dim: size for part in parts for dim, size in part.sizes.items()}
     return xr.Variable.concat([part.set_dims(sizes) for part in parts], STATE)
+
+
+def _one_variable(given: Any, name: str, wanted: Sequence[Any]) -> Any:
+    """The only variable of a Dataset, unless its variables are the states."""
+    if isinstance(given, xr.Dataset) and set(given) & set(wanted):
+        return given
+    if isinstance(given, xr.Dataset) and len(given) == 1:
+        return next(iter(given.values()))
+    if isinstance(given, xr.Dataset) or is_trace(given):
+        raise InputError(
+            f"{name} is a whole {type(given).__name__}. Pass the variable with the class shares, as in "
+            "idata.posterior['shares']."
+        )
+    return given
+
+
+def _stacked_like(value: Any, layout: Layout) -> Any:
+    """The same draws, with chain and draw stacked or apart as they are in the layout."""
+    if not isinstance(value, xr.DataArray):
+        return value
+    pair = {"chain", "draw"}
+    have, want = value.indexes.get("sample"), layout.coords.indexes.get("sample")
+    if have is not None and set(have.names) == pair == set(layout.sample_dims) and have.is_unique:
+        return value.unstack("sample")
+    if want is not None and set(want.names) == pair <= set(value.dims):
+        return value.stack(sample=list(want.names))
+    return value
 
 
 def _cells(given: Any, name: str, wanted: Sequence[Any], layout: Layout, states: Any) -> dict[Any, Any]:
@@ -83,12 +111,14 @@ def _cells(given: Any, name: str, wanted: Sequence[Any], layout: Layout, states:
         labels, values = read_labels(list(given.keys()), name), [value for _, value in given.items()]
     else:
         if not isinstance(given, xr.DataArray):
-            if np.ndim(given) > 1:
+            if as_array(given, name).ndim > 1:
                 raise InputError(f"{name} has the shape {np.shape(given)}. Pass draws as a DataArray with named dims.")
             given = xr.DataArray(np.asarray(given), dims=(STATE,)[: np.ndim(given)])
         check_numeric(given, name)
         if (dim := _state_dim(given, name, wanted, layout)) is None:
-            if states is None or len(order) != 2:
+            if states is None and set(wanted) == {0, 1}:
+                order = sorted(wanted)
+            elif states is None or len(order) != 2:
                 raise InputError(
                     f"{name} must give a value for each of {listing(wanted)}, as {{state: value}} or along a dim "
                     "labelled with them. One share alone is that of the event in states=[no_event, event]."

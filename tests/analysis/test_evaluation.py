@@ -229,3 +229,50 @@ def test_plain_numbers_suit_functions_of_either_kind(count):
     for function in (lambda y, a: y * max(a, 1), lambda y, a: y * a.clip(min=1)):
         table = bd.evaluate({"m": actions}, np.ones(count), function, n_draws=10)
         assert table["loss"].item() == pytest.approx((count - 1) / 2 + 1 / count)
+
+
+@pytest.mark.parametrize(
+    "truth",
+    [
+        {2: 1, 0: 0, 1: 1},
+        np.array([[0], [1], [1]]),
+        xr.Dataset({"y": ("obs", [0, 1, 1])}),
+        xr.DataTree(xr.Dataset({"y": ("obs", [0, 1, 1])})),
+    ],
+)
+def test_a_classifiers_codes_are_read_as_the_truths_are(truth):
+    states = ["well", "ill"]
+    loss = {"ill": {"ill": 0, "well": 6}, "well": {"ill": 1, "well": 0}}
+    policies = pd.DataFrame({"codes": [1, 0, 1], "flags": [True, True, True], "refers": [0, "reject", 1]})
+    if isinstance(truth, dict):
+        policies = policies.iloc[::-1]
+    table = bd.evaluate(policies, truth, loss, states=states, reject_cost=2, n_draws=10)
+    np.testing.assert_allclose(table["loss"], [7 / 3, 1 / 3, 2 / 3])
+    assert bd.confusion(policies["codes"], truth, states=states, actions=states).values.tolist() == [[0, 1], [1, 1]]
+
+
+def test_a_summary_over_two_case_dims_goes_back_in():
+    p = xr.DataArray([[0.1, 0.9, 0.8], [0.7, 0.2, 0.3]], coords={"site": ["v", "u"], "day": [3, 1, 2]})
+    loss = bd.LossMatrix.zero_one([0, 1])
+    decision = bd.decide(p, loss, states=[0, 1], sample_dims=())
+    truth = p.copy(data=[[0, 1, 0], [1, 0, 0]]).T.to_series().iloc[::-1]
+    table = bd.evaluate({"decision": decision, "table": decision.summary()["choice"]}, truth, loss, n_draws=10)
+    np.testing.assert_allclose(table["loss"], 1 / 6)
+    with pytest.raises(bd.InputError, match="missing"):
+        bd.evaluate({"decision": decision}, truth.iloc[1:], loss)
+
+
+@pytest.mark.parametrize(
+    ("truth", "message"), [(pd.Series([0, 1], [17, 3]), "to_numpy"), ([[0], [0, 1]], "not a rectangular")]
+)
+def test_a_truth_that_does_not_fit_says_why(truth, message):
+    loss = bd.LossMatrix.zero_one([0, 1])
+    with pytest.raises(bd.InputError, match=message):
+        bd.evaluate({"model": bd.decide(pd.DataFrame([[0.9, 0.1], [0.3, 0.7]]), loss)}, truth, loss)
+
+
+def test_an_estimate_of_a_parameter_is_expected_in_the_loss_that_judges_it():
+    mean = xr.DataArray([[0.0, 1.0], [4.0, 3.0]], dims=["draw", "site"])
+    estimate = bd.optimize(mean, bd.Minkowski(2), draws_of="risk")
+    table = bd.evaluate({"mean": estimate}, [2.0, 3.0], bd.Pinball(under=100, over=100), n_draws=10)
+    np.testing.assert_allclose(table.loc["mean", ["loss", "expected"]], [50, 150])

@@ -86,3 +86,10 @@ def test_bad_input():
         bd.loo_weights([0.2, 0.4, 0.1], [1, 1, 0], states=[0, 1])
     with pytest.raises(bd.InputError, match="probabilities and truth"):
         bd.loo_weights(p)
+
+
+def test_a_labelled_state_dim_may_have_any_name():
+    heads = np.random.default_rng(0).beta(4, 2, 20_000)
+    p = xr.DataArray(np.c_[1 - heads, heads], dims=["draw", "side"], coords={"side": ["tails", "heads"]})
+    weights = bd.loo_weights(p.expand_dims(toss=4), ["heads", "heads", "heads", "tails"])
+    assert np.exp(weights.isel(toss=0)).values @ heads == pytest.approx(3 / 5, abs=0.01)

@@ -93,3 +93,49 @@ def test_two_cases_that_sum_to_one_and_a_binary_test():
 def test_bad_input(options, message):
     with pytest.raises(bd.InputError, match=message):
         bd.decision_curve(**{"probabilities": P, "truth": Y, "thresholds": CUTS} | options)
+
+
+NAMES = np.array(["well", "ill"])[Y]
+NAMED = xr.DataArray(np.c_[1 - P, P], dims=["case", "state"], coords={"state": ["well", "ill"]})
+
+
+@pytest.mark.parametrize(
+    ("probabilities", "truth", "options"),
+    [
+        (np.c_[P, 1 - P], Y == 1, {"event": 0}),
+        (np.c_[P, 1 - P], 1 - Y, {"event": 0}),
+        (P, 1 - Y, {"states": [1, 0]}),
+        (pd.DataFrame({1: 1 - P, 2: P}), NAMES, {"states": {1: "well", 2: "ill"}}),
+        (pd.DataFrame({1: 1 - P, 2: P}), Y + 1, {"states": {2: "ill", 1: "well"}}),
+        (np.c_[P, 1 - P], 1 - Y, {"states": {0: "ill", 1: "well"}, "event": "ill"}),
+        (P, NAMES, {"event": "ill"}),
+        (P, Y, {"event": "ill"}),
+        (P, Y + 1, {"event": 2}),
+        (P[:, None], Y[:, None], {}),
+        (NAMED.sel(state="ill"), NAMES, {"sample_dims": ()}),
+        (NAMED.sel(state="ill").expand_dims(draw=2), xr.Dataset({"y": ("case", Y)}), {}),
+    ],
+)
+def test_the_event_is_the_same_in_the_probabilities_and_the_truth(probabilities, truth, options):
+    curve = bd.decision_curve(probabilities, truth, thresholds=CUTS, n_draws=10, **options)
+    np.testing.assert_allclose(curve.net_benefit.sel(strategy="model"), by_hand(CUTS[:, None] <= P, Y), atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("probabilities", "options", "message"),
+    [
+        (P, {"event": 0}, "could be that of 0 or of 1"),
+        (np.c_[P, 1 - P], {"states": ["ill", "well"], "event": "ill"}, "1 could be the event"),
+        (NAMED.sel(state="well"), {"event": "ill", "sample_dims": ()}, "was selected at"),
+        (1 - P, {"random_seed": "one"}, "random_seed"),
+    ],
+)
+def test_an_event_with_two_readings_is_refused(probabilities, options, message):
+    with pytest.raises(bd.InputError, match=message):
+        bd.decision_curve(probabilities, 1 - Y, thresholds=CUTS, **options)
+
+
+def test_probabilities_that_run_against_the_truth_warn():
+    cancer = np.repeat([0.1, 0.9], 20)
+    with pytest.warns(bd.DecisionWarning, match="'healthy', is lower"):
+        bd.decision_curve(pd.DataFrame({"cancer": cancer, "healthy": 1 - cancer}), cancer > 0.5, thresholds=[0.2])

@@ -225,3 +225,29 @@ def test_a_tiny_concentration_with_a_class_that_no_case_shows():
     p = pd.DataFrame([[1.0, 0, 0]] * 6 + [[0, 1, 0]] * 2, columns=STATES)
     found = bd.estimate_prior(p, SOURCE, concentration=0.001, n_draws=1000, random_seed=0)
     np.testing.assert_allclose(found.mean("draw"), [0.75, 0.25, 0], atol=0.015)
+
+
+def test_a_models_own_draws_of_the_shares_go_in_as_they_come():
+    rng, coords = np.random.default_rng(0), {"chain": [0, 1], "draw": range(5)}
+    rate, ratio = xr.DataArray(rng.beta(4, 4, (2, 5)), coords), xr.DataArray([0.5, 1, 4], dims="case")
+    p = rate * ratio / (1 - rate + rate * ratio)
+    both = xr.concat([1 - p, p], pd.Index([0, 1], name="state"))
+    shares = xr.concat([1 - rate, rate], pd.Index([0, 1], name="shares_dim_0"))
+    extracted = shares.stack(sample=["chain", "draw"]).isel(sample=rng.permutation(10))
+    for probabilities, source in [
+        (both.isel(state=[1, 0]), rate),
+        (both, shares.to_dataset(name="shares")),
+        (both, extracted),
+        (both.stack(sample=["chain", "draw"]), shares),
+    ]:
+        shifted = bd.shift_prior(probabilities, source, 0.2).sel(state=1)
+        assert abs(shifted - ratio / (4 + ratio)).max() < 1e-12
+    named = both.rename(state="class").assign_coords({"class": ["well", "ill"]})
+    assert abs(bd.shift_prior(named, shares, [0.8, 0.2]).sel(state="ill") - ratio / (4 + ratio)).max() < 1e-12
+    with pytest.raises(bd.InputError, match="Pass the variable"):
+        bd.shift_prior(both, xr.DataTree.from_dict({"posterior": shares.to_dataset(name="shares")}), 0.2)
+
+
+def test_states_that_no_case_has_are_not_taken_for_a_tie():
+    found = bd.estimate_prior(pd.DataFrame(np.eye(4)[[0, 0, 0, 1]]), [0.25] * 4, method="em")
+    np.testing.assert_allclose(found, [0.75, 0.25, 0, 0], atol=1e-9)
