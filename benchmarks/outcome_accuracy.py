@@ -67,19 +67,12 @@ SETTINGS = [
     *map(gamma, (0.1, 5)),
     *(beta(*ab) for ab in [(2, 5), (0.1, 50), (0.3, 0.3)]),
     *(binomial(*np) for np in [(1, 0.005), (1000, 0.001), (100_000, 0.7)]),
-    *map(poisson, (0.01, 20, 1_000_000)),
-    *(negative_binomial(*ma) for ma in [(0.05, 0.5), (30, 3), (10_000, 0.3)]),
+    *map(poisson, (0.01, 20, 2000, 7000, 1_000_000)),
+    *(negative_binomial(*ma) for ma in [(0.05, 0.5), (30, 3), (30, 0.3), (200, 3), (10_000, 0.3)]),
 ]
 
 
-# With many rows, counts get no more than 64 nodes by default.
-SETTINGS += [
-    own | {"name": f"{own['name']}, many rows", "replicates": 64}
-    for own in (binomial(100_000, 0.7), poisson(1_000_000), negative_binomial(30, 3), negative_binomial(10_000, 0.3))
-]
-
-
-def measure(rows, make, exact, centre, spread, replicates=None, **_):
+def measure(rows, make, exact, centre, spread, **_):
     """The errors in percent: of the exact value for a risk, of a predictive deviation for an optimum."""
     draws = np.random.default_rng(0).normal(centre, spread / np.sqrt(rows), DRAWS)
     truth = exact(draws)
@@ -88,7 +81,7 @@ def measure(rows, make, exact, centre, spread, replicates=None, **_):
         kind, parameters = make(pm.Flat("m"))
         kind("y", **parameters, observed=[0, 1] if discrete else [0.2, 0.7])
     idata = xr.Dataset({"m": ("draw", draws)})
-    pred = bd.predict_outcomes(model, idata, "y", {}, replicates=replicates, progressbar=False).squeeze("obs")
+    pred = bd.predict_outcomes(model, idata, "y", {}, progressbar=False).squeeze("obs")
     mean, sd = truth.mean().mean(), np.sqrt(truth.var().mean() + truth.mean().var())
 
     decision = bd.decide(pred, lambda y, a: (y - a) ** 2, actions=[mean])

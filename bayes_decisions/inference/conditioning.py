@@ -1,6 +1,7 @@
 """The replicates of a target given the variables that depend on it, by Bayes' theorem on a grid."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from bayes_decisions.inference.engine.program import Program
 from bayes_decisions.inference.forward import Inputs, is_whole
 from bayes_decisions.inference.graph import ModelGraph
 from bayes_decisions.inference.grid import Bounds, Grid, continuous_grid, count_grid, count_span, sample_grid
+from bayes_decisions.inference.guides import Guide, find_guides
 from bayes_decisions.inference.joint import Density, Joint
 from bayes_decisions.inference.replicates import draw_offsets, pilot
 from bayes_decisions.inference.rows import Rows
@@ -38,6 +40,7 @@ class Conditional:
     #: For a continuous target, its support and where its training values lie.
     support: Program | None = None
     typical: tuple[float, float, float] = (0, 0, 0)
+    guides: tuple[Guide, ...] = ()
     #: For a discrete target, its values if they are known; otherwise it is a count.
     values: np.ndarray | None = None
     count: int = 0
@@ -63,36 +66,42 @@ class Conditional:
 
         if self.support is not None:
             ends = (end[0].reshape(*end.shape[1:3], 1) for end in self.support.run(inputs).values())
-            return continuous_grid(log_density, Bounds(*ends), self.typical, even_ticks(offset, self.count))
+            guides = [partial(self.log_density, inputs, cells, part=guide) for guide in self.guides]
+            return continuous_grid(log_density, Bounds(*ends), self.typical, even_ticks(offset, self.count), guides)
         if self.values is None:
             return count_grid(log_density, cells, offset, self.count)
         with np.errstate(invalid="ignore"):
             weight = normalised(log_density(self.values[None, None]))
         return Grid(np.broadcast_to(self.values, weight.shape), weight, 0 * weight.sum(-1))
 
-    def log_density(self, inputs: Inputs, cells: tuple[int, int], y: np.ndarray) -> Array:
-        """The joint log-density at points `y`, both as (draw, row, point)."""
+    def log_density(self, inputs: Inputs, cells: tuple[int, int], y: np.ndarray, part: Guide | None = None) -> Array:
+        """The joint log-density, or a part of it, at points `y`, both as (draw, row, point)."""
         y = np.moveaxis(y if self.support is not None else np.nan_to_num(y).astype(np.int64), -1, 0)
         with np.errstate(invalid="ignore"):
-            values = self.density.run(inputs | {self.target: y.reshape(y.shape + self.own)})
+            values = (part or self.density).run(inputs | {self.target: y.reshape(y.shape + self.own)})
         return np.ascontiguousarray(np.broadcast_to(np.moveaxis(values, 0, -1), (*cells, len(y))))
 
-    def refined(self, rows: Rows, count: int, most_listed: int) -> "Conditional":
-        """This with at least `count` nodes, and as many more as a sample of the rows needs."""
+    def refined(self, rows: Rows, count: int) -> "Conditional":
+        """This with at least `count` nodes, and as many more as the rows need under a few draws."""
         if self.values is not None:
             return replace(self, count=len(self.values))
-        inputs, block = pilot(rows, 32, 32)
+        count = self._enough(*pilot(rows, 32, 32), count)
+        if rows.size > 32:
+            count = self._enough(*pilot(rows, 4, 2048), count)
+        return replace(self, count=count)
+
+    def _enough(self, inputs: Inputs, block: Block, count: int) -> int:
         if self.support is None:
             cells = (len(block.draws), len(block.labels))
             with np.errstate(all="ignore"):
                 low, high, _ = count_span(lambda k: self.log_density(inputs, cells, k), cells)
-            count = max(count, int(min(1.1 * (high - low + 1).max(), most_listed)))
+            count = max(count, int(min(1.1 * (high - low + 1).max(), _MOST_NODES)))
         while count < _MOST_NODES:
             error = _row_error(replace(self, count=count).grid(inputs, block))
             if not (error[np.isfinite(error)] > _AIM).any():
                 break
             count *= 2
-        return replace(self, count=count)
+        return count
 
     def _check(self, grid: Grid, block: Block) -> None:
         error = _row_error(grid)
@@ -148,7 +157,9 @@ def conditional(joint: Joint, support: Program | None, rows: Rows) -> Conditiona
     seen = graph.training(graph.target)
     kernel = Conditional(graph.target, joint.density, seen.shape[1:])
     if support is not None:
-        return replace(kernel, support=support, typical=tuple(np.quantile(seen, [0.1, 0.5, 0.9])))
+        return replace(
+            kernel, support=support, typical=tuple(np.quantile(seen, [0.1, 0.5, 0.9])), guides=find_guides(joint)
+        )
     if not has_known_values(graph) and _is_count(kernel, rows):
         return kernel
     return replace(kernel, values=target_values(joint, rows))

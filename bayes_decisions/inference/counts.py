@@ -9,10 +9,18 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from bayes_decisions.inference.densities import Array, Rule, normalised
+from bayes_decisions.inference.densities import Array, Rule
 
 #: A support ends where the rest holds about this share of the variance.
 _NEGLIGIBLE = 1e-11
+#: Beyond this, floats cannot tell one count from the next.
+LARGEST_COUNT = 2.0**53
+#: A row's number of nodes is chosen on this many draws.
+TRIAL_DRAWS = 32
+#: A row gets its bulk and these more nodes, up to a limit. Beyond it, one count is about 1% of a standard deviation.
+_TAIL_NODES, _MOST_NODES, _THINNED_NODES = 32, 512, 128
+#: Nodes that are worked on at a time.
+_CACHED = 2**15
 
 
 @dataclass(frozen=True)
@@ -44,20 +52,55 @@ class Count:
         high = last_alive(mean + 8 * sd + 20 * np.maximum(third / variance, 1))
         return np.floor(low), np.ceil(high)
 
+    def sizes(self, *params: Array) -> tuple[np.ndarray, Array]:
+        """For each row, the nodes that its bulk and tails need, and about how many would list it whole."""
+        params = tuple(param[spread(len(param), TRIAL_DRAWS)] for param in np.broadcast_arrays(*params))
+        mean, variance, _ = self.cumulants(*params)
+        first, last = _bulk(mean, variance)
+        wanted = 16 * np.ceil(np.quantile(last - first + 1, 0.9, axis=0, method="higher") / 16) + _TAIL_NODES
+        widest = variance.argmax(axis=0, keepdims=True)
+        low, high = self.span(*(np.take_along_axis(param, widest, axis=0) for param in params))
+        return np.where(wanted <= _MOST_NODES, wanted, _THINNED_NODES).astype(int), 1.05 * (high - low)[0] + 4
+
     def nodes(self, offset: Array, count: int, *params: Array) -> Rule:
         """The support with its probabilities, or where it exceeds `count` values, a thinned support.
 
-        A thinned support is reweighted to the exact mean and variance.
+        The bulk is spared if it can be. A thinned support is reweighted to the exact mean and variance.
         """
-        values, cell = lattice(*self.span(*params), offset, count)
-        weight = normalised(self.log_pmf(values, *params) + np.log(cell))
-        thinned = (cell > 1).any(-1)
-        if thinned.any():
-            mean, variance, _ = (
-                np.broadcast_to(part, (*thinned.shape, 1))[thinned] for part in self.cumulants(*params)
-            )
-            weight[thinned] = _standardise((values[thinned] - mean) / np.sqrt(variance), weight[thinned])
-        return values, weight
+        shape = np.broadcast_shapes(*(param.shape for param in params), (*offset.shape, 1))
+        params = tuple(np.broadcast_to(param, shape) for param in params)
+        mean, variance, _ = self.cumulants(*params)
+        # Draws that are alike get offsets that are far apart, so that the gaps of one are filled by the next.
+        rank = mean.argsort(axis=0, kind="stable").argsort(axis=0)
+        low, high = self.span(*params)
+        first, last = _bulk(mean, variance)
+        columns = (low, high, np.maximum(first, low), np.minimum(last, high), offset.ravel()[rank % offset.size])
+        cells = [np.reshape(part, (-1, 1)) for part in (*columns, _bends(low, high, count), mean, variance, *params)]
+        values, weight = np.empty((2, len(cells[0]), count))
+        step = max(1, _CACHED // count)
+        for start in range(0, len(values), step):
+            some = slice(start, start + step)
+            values[some], weight[some] = self._rule(count, *(part[some] for part in cells))
+        return values.reshape(*shape[:-1], count), weight.reshape(*shape[:-1], count)
+
+    def _rule(self, count: int, *cells: Array) -> Rule:
+        low, high, first, last, offset, bend, mean, variance, *params = cells
+        if not (high < LARGEST_COUNT).all():  # the caller names the row
+            return np.broadcast_to(high, (len(high), count)), np.zeros(1)
+        listed = (high - low < count)[:, 0]
+        spared = ~listed & (last - first < count - _TAIL_NODES // 2)[:, 0]
+        values = low + np.arange(count)
+        if spared.any():
+            values[spared] = _with_bulk(*(part[spared] for part in (low, high, first, last, offset)), count)
+        if (thinned := ~listed & ~spared).any():
+            values[thinned] = _bent(low[thinned], bend[thinned], offset[thinned], count)
+        log_pmf = self.log_pmf(values, *params)
+        weight = np.exp(log_pmf - log_pmf.max(-1, keepdims=True))
+        if not listed.all():
+            some = ~listed if listed.any() else slice(None)
+            standard = (values[some] - mean[some]) / np.sqrt(variance[some])
+            weight[some] = _standardise(standard, weight[some] * _widths(values[some]))
+        return values, weight / weight.sum(-1, keepdims=True)
 
     def quantile(self, u: Array, *params: Array) -> Array:
         """The least k with CDF(k) ≥ u, for arrays of one shape: a close guess, then a search from it."""
@@ -96,41 +139,94 @@ def lattice(low: Array, high: Array, offset: Array, count: int) -> Rule:
     proportion beyond A. The draws of a row share A as far as they can, so that their offsets interleave on
     one lattice, and every count gets its due share of the pooled draws.
     """
-    steps = np.arange(count)
-    listed = high - low < count
-    if listed.all():
-        return low + steps, np.ones(count) * np.ones_like(low)
+    values, listed = low + np.arange(count), high - low < count
+    if not listed.all():
+        values = np.where(listed, values, _bent(low, _bends(low, high, count), offset[..., None], count))
+    return values, _widths(values)
+
+
+def spread(size: int, most: int) -> np.ndarray:
+    """At most `most` evenly spread places out of `size`."""
+    return np.linspace(0, size - 1, min(size, most)).round().astype(int)
+
+
+def _bends(low: Array, high: Array, count: int) -> Array:
+    """The A of `lattice`."""
     log_bend, step = np.full(low.shape, -5.0), 24.0
-    for _ in range(14):
+    for _ in range(14 if (high - low >= count).any() else 0):
         bend = np.exp(log_bend + step)
         log_bend += step * (bend * (np.arcsinh(high / bend) - np.arcsinh(low / bend)) <= count - 2)
         step /= 2
     least = log_bend.min(axis=0, keepdims=True)
-    bend = np.exp(least + 0.3 * np.floor((log_bend - least) / 0.3))
-    first = np.floor(bend * np.arcsinh(low / bend))
-    values = np.rint(bend * np.sinh((first + steps + offset[..., None] - 0.5) / bend))
+    return np.exp(least + 0.3 * np.floor((log_bend - least) / 0.3))
+
+
+def _bent(low: Array, bend: Array, offset: Array, count: int) -> Array:
+    steps, first = np.arange(count), np.floor(bend * np.arcsinh(low / bend))
+    values = np.rint(bend * np.sinh((first + offset - 0.5 + steps) / bend))
     values[..., :1] = np.clip(values[..., :1], 0, low)
-    values = np.where(listed, low + steps, np.maximum(values, steps))
+    return np.maximum(values, steps)
+
+
+def _bulk(mean: Array, variance: Array) -> Rule:
+    """The counts within three standard deviations of the mean."""
+    reach = 3 * np.sqrt(variance)
+    return np.floor(np.maximum(mean - reach, 0)), np.ceil(mean + reach)
+
+
+def _with_bulk(low: Array, high: Array, first: Array, last: Array, offset: Array, count: int) -> Array:
+    """Every count from `first` to `last`, and steps that grow from there out to `low` and `high`."""
+    spare = count - (last - first + 1)
+    below = np.minimum(first - low, spare // 2)
+    above = spare - below
+    values = first - below + np.arange(count)
+    for side, beyond, nodes, length in (
+        (1, values - last, above, high - last),
+        (-1, first - values, below, first - low),
+    ):
+        if (length > nodes).any():
+            share = np.maximum(beyond - offset, 0) / np.maximum(nodes - (offset if side < 0 else 0.5), 0.5)
+            values += side * np.rint(np.maximum(length - nodes, 0) * share * share * share)
+    return values
+
+
+def _widths(values: Array) -> Array:
+    """How many counts each node stands for."""
     edges = np.concatenate([values[..., :1] - 1, values, values[..., -1:] + 1], axis=-1)
-    return values, (edges[..., 2:] - edges[..., :-2]) / 2
+    return (edges[..., 2:] - edges[..., :-2]) / 2
 
 
 def _standardise(x: Array, weight: Array) -> Array:
     """Nearby weights under which `x` has mean 0 and variance 1. The factor is bounded, to spare the tails."""
+    moments, basis = np.ones((2, 3, *x.shape))
     square = x * x
-    bounded = x / np.sqrt(1 + square / (weight * square * square).sum(-1, keepdims=True))
-    basis = np.stack([np.ones_like(x), bounded, bounded * bounded], axis=-1)
-    moments = np.stack([weight, weight * x, weight * square], axis=-2) @ basis
+    moments[0] = weight = weight / weight.sum(-1, keepdims=True)
+    moments[1], moments[2] = weight * x, weight * square
+    basis[1] = x / np.sqrt(1 + square / np.einsum("cn,cn->c", moments[2], square)[:, None])
+    basis[2] = basis[1] * basis[1]
     wanted = np.broadcast_to([[1.0], [0.0], [1.0]], (len(x), 3, 1))
-    factor = basis @ np.linalg.solve(moments + 1e-14 * np.eye(3), wanted)
-    weight = weight * np.maximum(factor[..., 0], 0)
-    return weight / weight.sum(-1, keepdims=True)
+    terms = np.linalg.solve(np.einsum("icn,jcn->cij", moments, basis) + 1e-14 * np.eye(3), wanted)
+    return weight * np.maximum(np.einsum("jcn,cj->cn", basis, terms[..., 0]), 0)
+
+
+def _log_factorial(k: Array) -> Array:
+    """log k!, from a table where there are many whole numbers in a short range."""
+    if k.size > 1024 and (most := k.max()) - (least := k.min()) < k.size / 2:
+        places = (k - least).astype(np.intp)
+        if least % 1 == 0 and (places + least == k).all():
+            return special.gammaln(np.arange(least, most + 1) + 1)[places]
+    return special.gammaln(k + 1)
+
+
+def _times(k: Array, log_value: Array) -> Array:
+    """k times a logarithm, where 0 · log 0 is 0."""
+    return k * np.maximum(log_value, -1e200)
 
 
 def _binomial_log_pmf(k: Array, n: Array, p: Array) -> Array:
     rest = np.maximum(n - k, 0)
-    ways = special.gammaln(n + 1) - special.gammaln(k + 1) - special.gammaln(rest + 1)
-    return np.where(k > n, -np.inf, ways + special.xlogy(k, p) + special.xlog1py(rest, -p))
+    ways = special.gammaln(n + 1) - _log_factorial(k) - _log_factorial(rest)
+    return np.where(k > n, -np.inf, ways + _times(k, special.xlogy(1, p)) + _times(rest, special.xlog1py(1, -p)))
 
 
 def _binomial_cdf(k: Array, n: Array, p: Array) -> Array:
@@ -138,15 +234,15 @@ def _binomial_cdf(k: Array, n: Array, p: Array) -> Array:
 
 
 def _negative_binomial_log_pmf(k: Array, n: Array, p: Array) -> Array:
-    ways = special.gammaln(k + n) - special.gammaln(k + 1) - special.gammaln(n)
+    ways = special.gammaln(k + n) - _log_factorial(k) - special.gammaln(n)
     if (nearly_poisson := n > 1e5).any():  # there the difference loses digits that the slower form keeps
         ways = np.where(nearly_poisson, -special.betaln(k + 1, n) - np.log(k + n), ways)
-    return ways + n * np.log(p) + special.xlog1py(k, -p)
+    return ways + n * np.log(p) + _times(k, special.xlog1py(1, -p))
 
 
 POISSON = Count(
     cumulants=lambda rate: (rate, rate, rate),
-    log_pmf=lambda k, rate: special.xlogy(k, rate) - rate - special.gammaln(k + 1),
+    log_pmf=lambda k, rate: _times(k, special.xlogy(1, rate)) - rate - _log_factorial(k),
     cdf=special.pdtr,
 )
 BINOMIAL = Count(
@@ -161,10 +257,10 @@ NEGATIVE_BINOMIAL = Count(
 )
 
 
-def binomial_span(n: Array, p: Array) -> tuple[Array, Array]:
-    """The span of the successes or of the failures, whichever are rarer."""
-    low, high = BINOMIAL.span(n, np.minimum(p, 1 - p))
-    return low, np.minimum(high, n)
+def binomial_sizes(n: Array, p: Array) -> tuple[np.ndarray, Array]:
+    """The sizes for the successes or for the failures, whichever are rarer."""
+    wanted, whole = BINOMIAL.sizes(n, np.minimum(p, 1 - p))
+    return wanted, np.minimum(whole, n.max(axis=0) + 1)
 
 
 def binomial_nodes(offset: Array, count: int, n: Array, p: Array) -> Rule:

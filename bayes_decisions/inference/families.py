@@ -23,8 +23,8 @@ class Family:
     #: The positions of the parameters on which the weights depend.
     shapes: tuple[int, ...] = ()
     discrete: bool = False
-    #: The least and the largest value that matter, for counts. Classes have none: they are always listed.
-    span: Callable[..., Rule] | None = None
+    #: For counts, the nodes that each row needs and that would list it. Classes have none: they are always listed.
+    sizes: Callable[..., Rule] | None = None
 
     def nodes(self, offset: Array, count: int, params: list[Array]) -> Rule:
         """Values and weights along the last axis, on which the parameters have length 1 (or the classes)."""
@@ -72,15 +72,15 @@ FAMILIES = {
         _categorical, lambda p: (p >= 0) & (np.abs(p.sum(-1, keepdims=True) - 1) < 1e-5), (0,), discrete=True
     ),
     "BinomialRV": Family(
-        counts.binomial_nodes, lambda n, p: (n >= 0) & _is_probability(p), (0, 1), True, counts.binomial_span
+        counts.binomial_nodes, lambda n, p: (n >= 0) & _is_probability(p), (0, 1), True, counts.binomial_sizes
     ),
-    "PoissonRV": Family(counts.POISSON.nodes, lambda rate: rate >= 0, (0,), True, counts.POISSON.span),
+    "PoissonRV": Family(counts.POISSON.nodes, lambda rate: rate >= 0, (0,), True, counts.POISSON.sizes),
     "NegBinomialRV": Family(
         counts.NEGATIVE_BINOMIAL.nodes,
         lambda n, p: _both_positive(n, p) & (p <= 1),
         (0, 1),
         True,
-        counts.NEGATIVE_BINOMIAL.span,
+        counts.NEGATIVE_BINOMIAL.sizes,
     ),
 }
 

@@ -34,6 +34,8 @@ class Step:
     per_row: bool = True
     #: Whether it depends on the action.
     changes: bool = False
+    #: Whether the rows give it, and it is drawn only where they have NaN.
+    fills_gaps: bool = False
 
 
 @dataclass
@@ -48,12 +50,15 @@ class Plan:
         The inputs that an action sets. All that depends on them is drawn.
     training : bool
         Whether the rows are the training rows, whose latent variables the posterior holds.
+    gaps : collection
+        The known variables that are NaN in some rows, and are drawn there.
     """
 
     graph: ModelGraph
     known: Collection[str] = ()
     actions: Collection[str] = ()
     training: bool = False
+    gaps: Collection[str] = ()
     steps: list[Step] = field(default_factory=list)
     #: The row axis of each per-row latent variable that is read from the posterior.
     kept: dict[str, int] = field(default_factory=dict)
@@ -91,7 +96,7 @@ class Plan:
                     self.kept[name] = axis
                 else:
                     self.draw(name, axis)
-            elif axis is not None and name not in self.known and self._is_mediator(name, axis):
+            elif axis is not None and (name in self.gaps or (name not in self.known and self._is_mediator(name, axis))):
                 self.draw(name, axis)
 
     def draw(self, name: str, axis: int | None) -> None:
@@ -101,7 +106,8 @@ class Plan:
         program = self._program(name, axis)
         check_not_own_parent(name, program)
         self.provide(program)
-        self.steps.append(Step(name, program, axis is not None, name in self.changed))
+        changes = name in self.changed
+        self.steps.append(Step(name, program, axis is not None, changes, name in self.gaps and not changes))
 
     def keep_known_rows(self, rows: Rows) -> None:
         """Give `rows` the posterior draws of the latent variables of those that were trained on."""
@@ -134,7 +140,7 @@ class Plan:
 
     def _is_mediator(self, name: str, axis: int) -> bool:
         """Whether an observed variable follows from other inputs of the row, rather than being one."""
-        return name != self.graph.target and bool(self._program(name, axis).row_axes)
+        return name != self.graph.target and bool(self.graph.reads(name) and self._program(name, axis).row_axes)
 
     def _program(self, name: str, axis: int | None) -> Program:
         graph = self.graph
@@ -143,6 +149,8 @@ class Plan:
                 f"{name!r} must be drawn anew, but a transform or a Potential is part of its prior. Give it a "
                 "distribution that says all there is to say, such as pm.Truncated."
             )
+        if getattr(graph.random(name).owner.op, "name", None) in ("flat", "half_flat"):
+            raise ModelError(f"{name!r} must be drawn, but it is flat, so it has no density. Give it a proper one.")
         if axis is None:
             return Program(Cut([graph.term(sampler(graph, name))]), {"value": None})
         return graph.per_row({"value": (sampler(graph, name), axis)}, latent=True)
@@ -218,6 +226,8 @@ def draw_steps(
         if _kept_name(step.name) in inputs:
             known = inputs[_KNOWN].reshape(inputs[_KNOWN].shape + (1,) * (value.ndim - 3))
             value = np.where(known, inputs[_kept_name(step.name)], value)
+        if step.fills_gaps:
+            value = np.where(np.isnan(inputs[step.name]), value, inputs[step.name]).astype(value.dtype)
         inputs[step.name] = value
     return inputs
 

@@ -4,12 +4,13 @@ A density is known only through a function that gives its logarithm, up to a con
 (draws, rows, points). Each (draw, row) cell is treated on its own, whatever else is in the block.
 
 1. Scan a wide range, and zoom in on every local maximum until its width is known.
-2. Scan again round the peaks that hold mass, until that finds no more, and find where the tails end.
+2. Scan again round the peaks that hold mass, and round those of any guides, until that finds no more, and
+   find where the tails end.
 3. Lay an even grid in U(t) = Σ asinh((t − peak) / scale): fine at each peak, geometric in the tails.
 4. Compare the even nodes with the odd ones.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -77,8 +78,20 @@ class _Peaks:
     real: Mask
 
 
-def continuous_grid(log_density: LogDensity, bounds: Bounds, typical: tuple[float, float, float], ticks: Array) -> Grid:
-    """Nodes for a continuous density. `typical` is a low, a middle and a high value to start looking from."""
+def continuous_grid(
+    log_density: LogDensity,
+    bounds: Bounds,
+    typical: tuple[float, float, float],
+    ticks: Array,
+    guides: Sequence[LogDensity] = (),
+) -> Grid:
+    """Nodes for a continuous density. `typical` is a low, a middle and a high value to start looking from.
+
+    `guides` are other log-densities, near whose peaks this one may have a spike.
+    """
+
+    def on_line(guide: LogDensity) -> LogDensity:
+        return lambda t: np.nan_to_num(guide(bounds.outcome(t)[0]), nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
 
     def log_line(t: Array) -> Array:
         y, log_slope = bounds.outcome(t)
@@ -89,7 +102,7 @@ def continuous_grid(log_density: LogDensity, bounds: Bounds, typical: tuple[floa
         low, centre, high = (bounds.line(value) for value in typical)
         centre = np.where(np.isfinite(centre), centre, 0)
         scale = np.where(np.isfinite(high - low) & (high > low), (high - low) / 2, 1)
-        peaks, mesh, height = _survey(log_line, centre, scale)
+        peaks, mesh, height = _survey(log_line, centre, scale, [on_line(guide) for guide in guides])
         low, high, open_ended = _ends(log_line, peaks, mesh, height)
         t, spacing = _lay(peaks, np.clip(mesh, low, high), ticks)
         weight = special.softmax(log_line(t) + np.log(spacing), axis=-1)
@@ -165,12 +178,17 @@ def _maxima(height: Array) -> Mask:
     return found
 
 
-def _survey(log_line: LogDensity, centre: Array, scale: Array) -> tuple[_Peaks, Array, Array]:
+def _survey(
+    log_line: LogDensity, centre: Array, scale: Array, guides: Sequence[LogDensity]
+) -> tuple[_Peaks, Array, Array]:
     """The peaks that hold mass, and an ascending mesh round them with its log-densities."""
     first_scan = centre + scale * np.sinh(np.linspace(-_REACH, _REACH, 81))
     height = log_line(first_scan)
     mesh = np.broadcast_to(first_scan, height.shape)
     peaks = _climb(log_line, mesh, height)
+    if guides:  # a heavy tail falls slowly, so its bracket must be flatter to be sure that it hides no spike
+        places = [peaks, *(_climb(guide, mesh, guide(first_scan), level=0.5) for guide in guides)]
+        peaks = _climb(log_line, *_scan_round(log_line, _together(places), scale))
     lost = ~peaks.real.any(-1, keepdims=True)
     if lost.any():  # a support so narrow that the scan stepped over it
         mesh = centre + scale * np.sinh(np.linspace(-4, 4, 2049))
@@ -184,6 +202,13 @@ def _survey(log_line: LogDensity, centre: Array, scale: Array) -> tuple[_Peaks, 
             return peaks, mesh, height
         peaks = _either(more, found, peaks)
     return peaks, *_scan_round(log_line, peaks, scale)
+
+
+def _together(places: Sequence[_Peaks]) -> _Peaks:
+    """All these peaks, each set shifted a little, so that scans round equal ones share no points."""
+    at = [peaks.at + np.sin(k) / 8 * peaks.width for k, peaks in enumerate(places)]
+    width, real = [peaks.width for peaks in places], [peaks.real for peaks in places]
+    return _Peaks(*(np.concatenate(parts, axis=-1) for parts in (at, width, real)))
 
 
 def _either(condition: Mask, these: _Peaks, those: _Peaks) -> _Peaks:
@@ -206,8 +231,8 @@ def _scan_round(log_line: LogDensity, peaks: _Peaks, scale: Array) -> Rule:
     return mesh, np.where(padding, -np.inf, log_line(np.where(padding, 0, mesh)))
 
 
-def _climb(log_line: LogDensity, mesh: Array, height: Array) -> _Peaks:
-    """Zoom in on the mesh's local maxima until the density is nearly level across each bracket."""
+def _climb(log_line: LogDensity, mesh: Array, height: Array, level: float = 2.0) -> _Peaks:
+    """Zoom in on the mesh's local maxima until the log-density falls by at most `level` across each bracket."""
     maxima = _maxima(height)
     most = int(np.clip(maxima.sum(-1).max(), 1, _MOST_PEAKS))
     rank = np.where(maxima, -height, np.inf)
@@ -219,7 +244,7 @@ def _climb(log_line: LogDensity, mesh: Array, height: Array) -> _Peaks:
     t = np.where(real[..., None], t, [-1.0, 0.0, 1.0])
     for _ in range(24):
         drop = f[..., 1:2] - f[..., ::2]
-        steep = real & ((np.isfinite(drop) & (drop > 2)).any(-1) | np.isinf(drop).all(-1))
+        steep = real & ((np.isfinite(drop) & (drop > level)).any(-1) | np.isinf(drop).all(-1))
         if not steep.any():
             break
         finer, heights = _subdivide(log_line, t, f)

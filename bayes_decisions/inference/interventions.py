@@ -1,15 +1,16 @@
 """Reads ``actions=``, and refuses a model in which an action would have less than its true effect."""
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from bayes_decisions.draws.labels import read_labels
-from bayes_decisions.errors import InputError, ModelError, listing, suggestion
+from bayes_decisions.errors import InputError, ModelError, listing, suggestion, warn
 from bayes_decisions.inference.engine.program import Program, key_of
 from bayes_decisions.inference.engine.terms import input_names
 from bayes_decisions.inference.forward import is_whole
@@ -22,6 +23,8 @@ from bayes_decisions.inference.variables import full_name
 
 #: With fewer rows than this, only an exact copy is not put down to chance.
 _BEYOND_CHANCE = 12
+#: The correlation from which two columns are one, and the most columns among which products are looked for.
+_SAME, _MOST_COLUMNS = 1 - 1e-9, 2000
 
 #: For each variable that is set: its value under each label.
 Options = dict[str, dict[Any, Any]]
@@ -123,6 +126,7 @@ def check_effect(graph: ModelGraph, programs: Sequence[Program], actions: list[s
                 f"{graph.target!r} depends on {what}, which repeats {name!r} or is computed from it, and "
                 f"would stay as it is when an action changes {name!r}. Compute it in the model from {name!r}."
             )
+        _warn_of_flags(graph, programs, name, changed)
     for name in actions:
         if name not in read:
             raise ModelError(
@@ -143,28 +147,81 @@ def check_new_groups(graph: ModelGraph, programs: Sequence[Program], changed: se
             )
 
 
-def find_copies(graph: ModelGraph, programs: Iterable[Program], name: str, ignore: Iterable[str] = ()) -> list[str]:
-    """The per-row data of `programs` with a column that is `name`, perhaps rescaled, logged or raised."""
+def find_copies(graph: ModelGraph, programs: Iterable[Program], name: str, ignore: Collection[str] = ()) -> list[str]:
+    """The per-row data of `programs` with a column that is `name`, rescaled, logged, raised or times a column."""
     axis = graph.row_axis(name)
     if axis is None:
         return []
-    original, found = _forms(np.moveaxis(graph.training(name), axis, 0)), []
+    data = _row_data(graph, programs, ignore)
+    values = np.moveaxis(graph.training(name), axis, 0)
+    original = _forms(values)
+    if graph.n_rows < _BEYOND_CHANCE:
+        return [other for other in data if graph.n_rows > 3 and original.size and np.array_equal(data[other], values)]
+    found = [other for other in data if _alike(original, _forms(data[other])).any()]
+    return found or (_products(values.ravel().astype(float), data) if data and values.size == len(values) else [])
+
+
+def _row_data(graph: ModelGraph, programs: Iterable[Program], ignore: Collection[str]) -> dict[str, np.ndarray]:
+    """The training values of the per-row data that `programs` read, with the rows first."""
+    data = {}
     for program in programs:
         for other, other_axis in program.row_axes.items():
-            if (
-                other in ignore
-                or other in graph.free
-                or not (other in graph.model.named_vars or other in program.constants)
-            ):
-                continue
-            values = program.constants[other] if other in program.constants else graph.training(other)
-            forms = _forms(np.moveaxis(values, other_axis, 0))
-            if graph.n_rows >= _BEYOND_CHANCE:
-                alike = (np.abs(original.T @ forms) > 1 - 1e-9).any()
-            else:
-                alike = graph.n_rows > 3 and original.size and np.array_equal(values, graph.training(name))
-            found += [other] if alike else []
-    return found
+            if other in program.constants:
+                data[other] = np.moveaxis(program.constants[other], other_axis, 0)
+            elif other not in (*ignore, *graph.free) and other in graph.model.named_vars:
+                data[other] = np.moveaxis(graph.training(other), other_axis, 0)
+    return data
+
+
+def _warn_of_flags(graph: ModelGraph, programs: Iterable[Program], name: str, ignore: Collection[str]) -> None:
+    """Warn of a two-valued column that marks a range of `name`. The design of a study can also bring that about."""
+    if graph.row_axis(name) is None or graph.training(name).size != graph.n_rows:
+        return
+    values = graph.training(name).ravel()
+    for other, table in _row_data(graph, programs, ignore).items():
+        if any(_marks_range(column, values) for column in table.reshape(len(table), -1).T):
+            warn(
+                f"in the training rows, {'a plain array' if other.startswith('<') else repr(other)} marks a range "
+                f"of {name!r}, but it stays as it is when an action changes {name!r}. If it is computed from "
+                f"{name!r}, compute it in the model, or that part of the effect is lost."
+            )
+
+
+def _marks_range(column: np.ndarray, values: np.ndarray) -> bool:
+    high = column == column.max()
+    if not (high | (column == column.min())).all() or special.comb(len(high), high.sum()) < 1e6:
+        return False
+    return any(
+        not ((values >= values[flag].min()) & (values <= values[flag].max()))[~flag].any() for flag in (high, ~high)
+    )
+
+
+def _products(factor: np.ndarray, data: Mapping[str, np.ndarray]) -> list[str]:
+    """The data with a column that is `factor` times itself or times another column, as an interaction is."""
+    owners = np.array([name for name, values in data.items() for _ in range(values[0].size)])
+    columns = np.hstack([values.reshape(len(values), -1) for values in data.values()]).astype(float)
+    if columns.shape[1] > _MOST_COLUMNS or not np.isfinite(columns).all():
+        return []
+    # Where the columns fix the factor, as the dummies of treated shops do, its products are among them by design.
+    unit, wanted = _unit(columns), _unit(factor[:, None])
+    if np.linalg.norm(unit @ np.linalg.lstsq(unit, wanted, rcond=None)[0]) > _SAME:
+        return []
+    others = np.column_stack([columns, factor, factor**2])
+    products = factor[:, None] * others
+    # Where the factor changes nothing, or leaves a few rows only, a match says nothing.
+    changed = np.abs((_unit(products) * _unit(others)).sum(axis=0)) < _SAME
+    telling = changed & (np.count_nonzero(products, axis=0) >= _BEYOND_CHANCE // 4)
+    return list(dict.fromkeys(owners[_alike(_unit(products[:, telling]), unit).any(axis=0)].tolist()))
+
+
+def _alike(these: np.ndarray, those: np.ndarray) -> np.ndarray:
+    return np.abs(these.T @ those) > _SAME
+
+
+def _unit(columns: np.ndarray) -> np.ndarray:
+    """The columns centred and of length 1; a constant one becomes 0."""
+    centred = np.where((columns != columns[0]).any(axis=0), columns - columns.mean(axis=0), 0)
+    return centred / np.maximum(np.linalg.norm(centred, axis=0), 1e-300)
 
 
 def _forms(values: np.ndarray) -> np.ndarray:
@@ -173,5 +230,4 @@ def _forms(values: np.ndarray) -> np.ndarray:
     with np.errstate(all="ignore"):
         forms = np.hstack([columns, np.log(columns), np.log1p(columns)])
         forms = forms[:, np.isfinite(forms).all(axis=0) & (forms != forms[0]).any(axis=0)]
-    forms = forms - forms.mean(axis=0)
-    return forms / np.linalg.norm(forms, axis=0)
+    return _unit(forms)

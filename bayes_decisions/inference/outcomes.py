@@ -58,8 +58,8 @@ def predict_outcomes(
         that joins rows. Quadrature falls back to samples where it has no rule, and says why in
         ``attrs["fallback"]``.
     replicates : int, optional
-        The number of nodes or samples. By default 64, and more where there are few draws, where a count's
-        support can then be listed whole, or where Bayes' theorem needs them. Classes are always listed.
+        The number of nodes or samples. By default 64, and more where there are few draws, where the bulk
+        of a count can then be listed, or where Bayes' theorem needs them. Classes are always listed.
     actions : mapping, optional
         ``{name: [values]}`` or ``{name: {label: value}}`` sets a ``pm.Data``, a variable or a Deterministic
         in every row, and redraws all that depends on it, with common random numbers. Several names give

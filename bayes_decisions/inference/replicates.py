@@ -10,6 +10,7 @@ import pytensor.tensor as pt
 
 from bayes_decisions.errors import InputError, ModelError
 from bayes_decisions.inference.blocks import Block
+from bayes_decisions.inference.counts import LARGEST_COUNT, TRIAL_DRAWS, spread
 from bayes_decisions.inference.densities import Array, Rule, offsets
 from bayes_decisions.inference.engine.program import Program, window
 from bayes_decisions.inference.families import FAMILIES, Family
@@ -18,8 +19,6 @@ from bayes_decisions.inference.graph import ModelGraph
 from bayes_decisions.inference.interventions import Setting
 from bayes_decisions.inference.rows import Rows, place_of
 from bayes_decisions.inference.streams import stream
-
-_LARGEST_COUNT = 2.0**53
 
 
 def parameter_program(graph: ModelGraph, family: str, only: Collection[int] | None = None) -> Program:
@@ -36,10 +35,7 @@ def parameter_program(graph: ModelGraph, family: str, only: Collection[int] | No
 
 def pilot(rows: Rows, most_draws: int, most_rows: int) -> tuple[Inputs, Block]:
     """Evenly spread draws and rows, on which to choose settings that must hold for every block."""
-    draws, some = (
-        np.linspace(0, size - 1, min(size, most)).astype(int)
-        for size, most in ((rows.posterior.size, most_draws), (rows.size, most_rows))
-    )
+    draws, some = spread(rows.posterior.size, most_draws), spread(rows.size, most_rows)
     return rows.inputs(draws, some), Block(draws, slice(0, len(some)), rows.labels[some])
 
 
@@ -57,6 +53,8 @@ class Quadrature:
     program: Program
     settings: list[Setting]
     count: int = 0
+    #: If not 0, a row of counts uses this many nodes, or as many more of `count` as it needs.
+    fewest: int = 0
 
     @property
     def family(self) -> Family:
@@ -67,17 +65,34 @@ class Quadrature:
         outcome, weight = (_by_action(parts) for parts in zip(*rules, strict=True))
         return {"outcome": outcome, "weight": weight}
 
-    def support_size(self, inputs: Inputs) -> int:
-        """How many values a discrete outcome needs, to be listed whole for all of `inputs`."""
-        sizes = [2]
-        for setting in self.settings:
-            params, valid = self._parameters(inputs | setting)
-            if self.family.span is None:
-                return 2 if self.family_name == "BernoulliRV" else params[0].shape[-1]
-            with np.errstate(all="ignore"):
-                low, high = self.family.span(*params)
-            sizes.append(int(np.max(high - low + 1, where=valid & (high < _LARGEST_COUNT), initial=0)))
-        return max(sizes)
+    def nodes_needed(self, rows: Rows, own: int) -> int:
+        """The most nodes that any row of a discrete outcome needs, with `own` values in a row."""
+        draws, step, needed = spread(rows.posterior.size, TRIAL_DRAWS), max(1, 2**13 // own), 2
+        for start in range(0, rows.size, step):
+            for setting in self.settings:
+                params, valid = self._parameters(rows.inputs(draws, slice(start, start + step)) | setting)
+                if self.family.sizes is None:
+                    return 2 if self.family_name == "BernoulliRV" else params[0].shape[-1]
+                with np.errstate(all="ignore"):
+                    wanted, whole = self.family.sizes(*params)
+                sizes = np.fmin(np.maximum(wanted, self.fewest), whole)
+                needed = max(needed, int(np.max(sizes, where=valid.all(axis=0), initial=0)))
+        return needed
+
+    def _rule(self, offset: Array, params: list[Array]) -> Rule:
+        """Each row of counts takes the nodes that it would take alone, and leaves the rest without weight."""
+        if not self.fewest or self.family.sizes is None:
+            return self.family.nodes(offset, self.count, params)
+        used = np.minimum(np.maximum(self.family.sizes(*params)[0][..., 0], self.fewest), self.count)
+        if (used == self.count).all():
+            return self.family.nodes(offset, self.count, params)
+        values, weight = np.zeros((2, len(offset), *used.shape, self.count))
+        for count in np.unique(used):
+            chosen = used == count
+            some = [param[:, chosen] for param in np.broadcast_arrays(*params)]
+            nodes, weight[:, chosen, :count] = self.family.nodes(offset.reshape(-1, 1), int(count), some)
+            values[:, chosen, :count], values[:, chosen, count:] = nodes, nodes[..., -1:]
+        return values, weight
 
     def _parameters(self, inputs: Inputs) -> tuple[list[Array], np.ndarray]:
         try:
@@ -99,11 +114,11 @@ class Quadrature:
                 f"{_rows_where(~valid, block.labels)}, such as a negative scale or rate. Check the data and the "
                 "actions there, or give the model a link that keeps the parameter valid."
             )
-        with np.errstate(invalid="ignore"):
-            values, weight = self.family.nodes(draw_offsets(block, valid.ndim - 1), self.count, params)
+        with np.errstate(all="ignore"):
+            values, weight = self._rule(draw_offsets(block, valid.ndim - 1), params)
         values = np.broadcast_to(values, np.broadcast_shapes(values.shape, (*valid.shape[:-1], 1)))
         ends = np.abs(values[..., [0, -1]])
-        if not (fit := ends < (_LARGEST_COUNT if self.family.discrete else np.inf)).all():
+        if not (fit := ends < (LARGEST_COUNT if self.family.discrete else np.inf)).all():
             raise ModelError(
                 f"the outcomes of {self.target!r} overflow in {_rows_where(~fit, block.labels)}. Check that the "
                 "data there are on the scale of the training data."

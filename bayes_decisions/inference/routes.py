@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bayes_decisions.draws.names import NodeKind
 from bayes_decisions.errors import InputError, ModelError, listing
@@ -28,11 +29,9 @@ from bayes_decisions.inference.interventions import (
 from bayes_decisions.inference.joint import Joint, joint_density
 from bayes_decisions.inference.posterior import Posterior
 from bayes_decisions.inference.replicates import Quadrature, Sampler, parameter_program, pilot
-from bayes_decisions.inference.rows import Rows, bind_rows, data_names
+from bayes_decisions.inference.rows import Rows, bind_rows, data_names, place_of
 
 _USUAL, _FEWEST_NODES = 64, 8
-#: By default a support of counts is listed whole if it has at most this many values, in this many cells.
-_MOST_LISTED, _LISTED_CELLS = 1024, 2**23
 
 
 @dataclass(frozen=True)
@@ -100,11 +99,11 @@ def _conditioned(joint: Joint, request: Request) -> Route:
     rows = joint.bind(request.data, request.coords, random_seed=request.random_seed, programs=programs)
     kernel = conditional(joint, support, rows)
     if request.random:
-        kernel = kernel.refined(rows, max(4 * _USUAL, _usual_nodes(rows)), _MOST_LISTED)
+        kernel = kernel.refined(rows, max(4 * _USUAL, _usual_nodes(rows)))
         count = _sample_count(request, rows)
         kernel = replace(kernel, samples=(count, request.entropy))
     elif request.replicates is None or kernel.values is not None:
-        kernel = kernel.refined(rows, _usual_nodes(rows), _most_listed(rows, 1))
+        kernel = kernel.refined(rows, _usual_nodes(rows))
         count = kernel.count
     else:
         count = _checked_nodes(request.replicates)
@@ -115,7 +114,9 @@ def _conditioned(joint: Joint, request: Request) -> Route:
 
 
 def _forward(graph: ModelGraph, request: Request, known: set[str]) -> Route:
-    plan = Plan(graph, known, set_inputs(graph, request.options), training=request.data is None)
+    plan = Plan(
+        graph, known, set_inputs(graph, request.options), request.data is None, _with_gaps(graph, request.data, known)
+    )
     family = None if request.random else family_name(graph.random(graph.target).owner.op)
     programs = []
     if family is not None:
@@ -138,6 +139,25 @@ def _forward(graph: ModelGraph, request: Request, known: set[str]) -> Route:
     return Route(sampler, rows, "random", count, is_whole(graph, graph.target), actions.labels, attrs=attrs)
 
 
+def _with_gaps(graph: ModelGraph, data: Any, known: set[str]) -> set[str]:
+    """The known variables that `data` leaves unmeasured in some rows."""
+    pairs = zip(() if data is None else data, data_names(graph.model, data), strict=True)
+    slots = {graph.slot(name): data[key] for key, name in pairs}
+    return {name for name in known & set(slots) if np.any(pd.isna(np.asarray(slots[name])))}
+
+
+def _check_whole_gaps(graph: ModelGraph, names: Sequence[str], rows: Rows) -> None:
+    """Refuse to draw part of a row's variable, where the part that is known says something about it."""
+    for name in names:
+        gaps = np.isnan(rows.per_row[name]).reshape(rows.size, -1)
+        partly = gaps.any(axis=1) & ~gaps.all(axis=1)
+        if graph.random(name).owner.op.ndim_supp and partly.any():
+            raise ModelError(
+                f"data[{name!r}] is partly missing in {place_of(rows.labels, partly)}, and its values depend on one "
+                f"another, so the rest cannot be drawn to predict {graph.target!r}. Give all of a row or none."
+            )
+
+
 def _bind(plan: Plan, programs: Sequence[Program], request: Request) -> tuple[Rows, Actions]:
     """The rows and actions of a forward run, once the model has passed its checks."""
     graph, seed = plan.graph, request.random_seed
@@ -147,7 +167,12 @@ def _bind(plan: Plan, programs: Sequence[Program], request: Request) -> tuple[Ro
     else:
         _check_bystanders(plan, programs)
     supplied = [name for name in (*plan.drawn, *plan.kept, *plan.actions) if name != graph.target]
-    rows = bind_rows(graph, programs, request.data, request.coords, supplied=supplied, n=1, random_seed=seed)
+    gaps = [step.name for step in plan.steps if step.fills_gaps]
+    supplied = [name for name in supplied if name not in gaps]
+    rows = bind_rows(
+        graph, programs, request.data, request.coords, supplied=supplied, may_be_missing=gaps, n=1, random_seed=seed
+    )
+    _check_whole_gaps(graph, gaps, rows)
     check_new_groups(graph, programs, plan.changed, rows)
     plan.keep_known_rows(rows)
     plan.check_evidence(set(plan.known) - plan.changed)
@@ -176,27 +201,22 @@ def _check_bystanders(plan: Plan, programs: Sequence[Program]) -> None:
 
 def _quadrature(graph: ModelGraph, request: Request, kernel: Quadrature, rows: Rows, actions: Actions) -> Route:
     family, own = kernel.family, graph.training(graph.target).size // graph.n_rows
-    kernel = replace(kernel, count=_node_count(kernel, request.replicates, rows, own))
+    kernel = _with_count(kernel, request.replicates, rows, own)
     weight = None
     if not family.discrete and not _weights_vary(graph, kernel, own):
         inputs, block = pilot(rows, rows.posterior.size, 1)
         weight = replace(kernel, settings=actions.settings[:1])(inputs, block)["weight"].reshape(-1, kernel.count)
     kind: NodeKind = "discrete" if family.discrete else "continuous"
-    cost = 128 * kernel.count * own if weight is None else 0
+    cost = (48 if family.discrete else 128) * kernel.count * own if weight is None else 0
     return Route(kernel, rows, kind, kernel.count, family.discrete, actions.labels, weight, cost)
 
 
-def _node_count(kernel: Quadrature, asked: int | None, rows: Rows, own: int) -> int:
-    is_count = kernel.family.span is not None
-    if not kernel.family.discrete or (is_count and asked is not None):
-        return _checked_nodes(asked or _usual_nodes(rows))
-    sampled_rows = max(1, 2048 // own)
-    support = kernel.support_size(pilot(rows, 128, sampled_rows)[0])
-    if not is_count:
-        return support
-    # The sample may have missed the widest draws, or rows of another size altogether, which are then thinned.
-    fewest = 2 * _FEWEST_NODES if rows.size <= sampled_rows else _USUAL
-    return min(max(support + 2, fewest), max(_usual_nodes(rows), _most_listed(rows, own * len(kernel.settings))))
+def _with_count(kernel: Quadrature, asked: int | None, rows: Rows, own: int) -> Quadrature:
+    if not kernel.family.discrete or (kernel.family.sizes is not None and asked is not None):
+        return replace(kernel, count=_checked_nodes(asked or _usual_nodes(rows)))
+    kernel = replace(kernel, fewest=_usual_nodes(rows))
+    needed = kernel.nodes_needed(rows, own)
+    return replace(kernel, count=needed if kernel.family.sizes is None else max(needed, 2 * _FEWEST_NODES))
 
 
 def _weights_vary(graph: ModelGraph, kernel: Quadrature, own: int) -> bool:
@@ -210,10 +230,6 @@ def _weights_vary(graph: ModelGraph, kernel: Quadrature, own: int) -> bool:
 def _usual_nodes(rows: Rows) -> int:
     """Fewer draws bring fewer offsets of the grid, so they need more nodes to place a quantile as finely."""
     return max(_USUAL, 2 * math.ceil(1024 / math.sqrt(rows.posterior.size)))
-
-
-def _most_listed(rows: Rows, per_row: int) -> int:
-    return min(_MOST_LISTED, _LISTED_CELLS // (rows.posterior.size * rows.size * per_row))
 
 
 def _sample_count(request: Request, rows: Rows) -> int:

@@ -163,3 +163,41 @@ def test_lazy_results_equal_those_in_memory(method):
     whole = predict(*arguments, method=method, replicates=16)
     lazy = predict(*arguments, method=method, replicates=16, chunks=1)
     xr.testing.assert_identical(pickle.loads(pickle.dumps(lazy)).compute(), whole)
+
+
+SPIKES = {
+    "StudentT": (lambda y, **o: pm.StudentT("x", nu=3, mu=y, sigma=1e-3, **o), stats.t(3, scale=1e-3).pdf),
+    "Cauchy": (lambda y, **o: pm.Cauchy("x", y, 1e-5, **o), stats.cauchy(scale=1e-5).pdf),
+    "outliers": (
+        lambda y, **o: pm.Mixture("x", [0.9, 0.1], [pm.Normal.dist(y, 1e-3), pm.Normal.dist(y, 50)], **o),
+        lambda e: 0.9 * stats.norm.pdf(e, 0, 1e-3) + 0.1 * stats.norm.pdf(e, 0, 50),
+    ),
+    "outliers on an axis": (
+        lambda y, **o: pm.NormalMixture("x", [0.9, 0.1], y[:, None], [1e-3, 50], **o),
+        lambda e: 0.9 * stats.norm.pdf(e, 0, 1e-3) + 0.1 * stats.norm.pdf(e, 0, 50),
+    ),
+    "rounded": (lambda y, **o: pm.Uniform("x", y - 1e-4, y + 1e-4, **o), stats.uniform(-1e-4, 2e-4).pdf),
+}
+
+
+@pytest.mark.parametrize("name", SPIKES)
+def test_a_spike_that_hardly_bends_the_density_around_it_is_found(name):
+    likelihood, noise = SPIKES[name]
+    with pm.Model() as model:
+        likelihood(pm.Normal("y", pm.Normal("m"), 1, observed=Y - 10), observed=Y - 10)
+    readings = np.array([0.37, 2.58, 3.69, 5.8, 7.4, 8.0])
+    pred = predict(model, around(2, m=0.0), "y", {"x": readings})
+    errors = 1e-5 * np.sinh(np.linspace(-15, 15, 20001))
+    y = readings[:, None] + errors
+    density = stats.norm.pdf(y) * noise(errors) * np.gradient(errors)
+    exact = xr.DataArray((y * density).sum(axis=1) / density.sum(axis=1), dims="obs")
+    assert_close(expect(pred), exact, atol=1e-4)
+
+
+def test_one_hard_row_among_many_gets_the_nodes_that_it_needs():
+    with pm.Model() as model:
+        y = pm.Normal("y", pm.Normal("m"), 1, observed=Y - 10)
+        pm.Normal("x", y**2, pm.Data("noise", np.ones(30)), observed=Y)
+    noise = np.where(np.arange(200) == 3, 1e-6, 100)
+    pred = predict(model, around(1024, m=0.0), "y", {"x": 4.0, "noise": noise}, chunks=1).isel(obs=3).compute()
+    np.testing.assert_allclose(expect(pred), 0, atol=1e-5)

@@ -151,6 +151,7 @@ def test_an_action_that_cannot_have_its_whole_effect_is_refused():
     refused("'price_data', which repeats 'price'", lambda price: pm.Data("price_data", PRICE))
     refused("'log_price', which repeats 'price'", lambda price: price + pm.Data("log_price", np.log(PRICE) - 2))
     refused("plain array", lambda price: price + np.column_stack([AGE, PRICE**2]).T[1])
+    refused("'both', which repeats", lambda price: price + pm.Data("age", AGE) + pm.Data("both", PRICE * AGE))
     refused("'twin', which repeats 'price'", lambda price: price + pm.Normal("twin", observed=PRICE))
     refused("row by row and as a whole", lambda price: price * pm.Normal("c", 0, 1 / price.std()))
     refused("comes after the action", lambda price: price, {"later": [0.0]})
@@ -244,3 +245,14 @@ def test_row_numbers_are_not_taken_for_labels_in_silence():
     np.testing.assert_allclose(expect(predict(model, point, "y", {}, coords={"case": [0, 1]})), 10, atol=0.05)
     with pytest.warns(bd.DecisionWarning, match=r"rows \[4\] have the numbers of training rows"):
         np.testing.assert_allclose(expect(predict(model, point, "y", {}, coords={"case": [4]})), 3)
+
+
+def test_a_flag_of_the_action_is_warned_of_but_the_dummies_of_treated_shops_are_not():
+    shop = np.arange(N) % 6
+    with pm.Model() as model:
+        columns = pm.Data("columns", np.column_stack([np.eye(6)[shop], shop % 2, PRICE < 10]))
+        pm.Normal("y", pm.Data("price", PRICE) + 2 * pm.Data("treat", shop < 3) + columns.sum(axis=1), observed=Y)
+        pm.Normal("unused")
+    np.testing.assert_allclose(effect(predict(model, {"unused": 0}, "y", actions=BOTH)), 2)
+    with pytest.warns(bd.DecisionWarning, match="'columns' marks a range of 'price'"):
+        predict(model, {"unused": 0}, "y", actions={"price": [8, 12]})

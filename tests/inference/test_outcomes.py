@@ -143,13 +143,45 @@ def test_point_values_get_nodes_fine_enough_for_a_quantile():
         assert node == pytest.approx(stats.norm.ppf(level, 1, 2), abs=0.01 * 2)
 
 
-def test_counts_are_listed_whole_by_default():
+def test_the_bulk_of_a_count_is_listed_by_default():
     idata = around(a=6, b=0.1, s=1, spread=0.01)
     pred = predict(regression(poisson), idata, "y", {"x": NEW.values})
     assert pred.outcome.dtype == np.int64
-    assert (pred.outcome.diff("replicate") == 1).all()
-    exact = xr.apply_ufunc(stats.poisson.pmf, pred.outcome, np.exp(idata.a + idata.b * NEW))
-    assert_close(pred.weight, exact, rtol=1e-8)
+    rate = np.exp(idata.a + idata.b * NEW)
+    for score in (-3, 0, 3):
+        count = np.rint(rate + score * np.sqrt(rate))
+        found = (pred.weight * (pred.outcome == count)).sum("replicate")
+        assert_close(found, xr.apply_ufunc(stats.poisson.pmf, count, rate), rtol=1e-5)
+
+
+def test_a_count_has_the_same_nodes_alone_as_among_many_rows_and_its_best_bid_is_exact():
+    model, idata = regression(FAMILIES["NegativeBinomial"][0]), around(1024, a=np.log(30), b=1, s=3, spread=0.01)
+    x = np.zeros(5000)
+    x[[1, 2, 4321]] = -5, 9, 1
+    crowd = predict(model, idata, "y", {"x": x}, chunks=1)
+    for row in (4321, 2, 1, 0):
+        alone, among = predict(model, idata, "y", {"x": x[row]}).isel(obs=0), crowd.isel(obs=row).compute()
+        same = among.isel(replicate=slice(alone.sizes["replicate"]))
+        np.testing.assert_array_equal(same.outcome, alone.outcome)
+        np.testing.assert_allclose(same.weight, alone.weight, atol=1e-10)
+    bids, size = np.arange(100), flat(idata.s)
+    wins = stats.nbinom.cdf(bids[:, None], size, size / (size + np.exp(flat(idata.a)))).mean(axis=1)
+    for prize in (60, 89, 120):
+        best = bd.optimize(
+            among, utility=lambda y, a, prize=prize: (prize - a) * (y <= a), bounds=(0, 99), integer=True
+        )
+        assert best.choice == np.argmax((prize - bids) * wins)
+
+
+def test_an_observed_parent_is_drawn_where_it_was_not_measured():
+    with pm.Model() as model:
+        x = pm.MvNormal("x", [1, 1], [[1, 0.5], [0.5, 1]], observed=np.column_stack([X, X**2]))
+        pm.Normal("y", pm.Normal("b") * x.sum(axis=1), observed=np.cos(X))
+    pred = predict(model, {"b": 2}, "y", {"x": [[np.nan, np.nan], [0, 3]]})
+    np.testing.assert_allclose(expect(pred), [4, 6], atol=0.1)
+    np.testing.assert_allclose(variance(pred), [4 * 3 + 1, 1], rtol=0.04)
+    with pytest.raises(bd.ModelError, match="partly missing in row 1"):
+        predict(model, {"b": 2}, "y", {"x": [[0, 3], [np.nan, 1]]})
 
 
 def test_a_wide_row_among_thousands_of_narrow_ones_is_still_placed_well():
@@ -290,3 +322,8 @@ def test_models_that_do_not_define_a_new_row_are_refused():
     refused(
         "no sampler", lambda x, a: pm.CustomDist("y", a * x, logp=lambda v, m: -((v - m) ** 2), observed=X), {"a": 1}
     )
+
+
+def test_a_count_too_large_for_a_float_names_its_row():
+    with pytest.raises(bd.ModelError, match="overflow in row 1"):
+        predict(regression(poisson), around(a=1, b=1, s=1), "y", {"x": [0, 50]})
