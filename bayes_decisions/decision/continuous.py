@@ -61,8 +61,8 @@ def optimize(
         Exactly one: `Minkowski`, `Pinball` or `Linex` (as `loss`), or a function ``f(outcome, action,
         **loss_args)``. It gets two DataArrays (a Dataset of outcomes where `var_name` is a list), and returns
         the loss of each outcome. `action` runs over the cases. To save calls, both may also have a dim
-        ``action`` of trial values, and the outcomes may come pooled; a function that cannot take that is
-        called without.
+        ``action`` of trial values, and the outcomes may come pooled, or as plain arrays; a function that
+        cannot take that is called without.
     bounds : (low, high), optional
         Numbers or arrays over cases; both ends are open to choice. A function needs finite ones. For a
         built-in loss either may be None.

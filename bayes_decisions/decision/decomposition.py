@@ -102,22 +102,30 @@ def _renamed(array: Any) -> Any:
     return array.rename({ACTION: _EACH_ACTION}) if ACTION in getattr(array, "dims", ()) else array
 
 
+def _mean_noise(weighting: Weighting) -> np.ndarray:
+    """The variance of each draw's mean, as a multiple of its replicates' spread: 1 / (n - 1) for n of equal weight."""
+    squares = (weighting.chance**2).sum(axis=1)
+    return np.divide(squares, 1 - squares, out=np.zeros(squares.shape), where=squares < 1)
+
+
+@np.errstate(over="ignore", invalid="ignore")
 def _parts(split: str | None, nodes: str | None, block: Block) -> dict[str, np.ndarray]:
     weighting, values = Weighting.of(block, nodes), finite_outcomes(block, "draws")
     means = weighting.within(values)
     mean = weighting.mean(means)
     between = weighting.mean((means - mean[:, None]) ** 2)
     errors = np.subtract(values, means[:, None], out=block.buffer("error", (len(means), *values.shape[1:])))
-    noise = weighting.mean(weighting.within(np.square(errors, out=errors)))
+    spread = weighting.within(np.square(errors, out=errors))
+    noise = weighting.mean(spread)
     parts = {"mean": mean, "variance": noise + between, "deviation": np.zeros(1)}
-    if not np.isfinite(parts["variance"]).all():
-        raise InputError("The variance of draws overflows. Use larger units.")
     if "prediction" in block:
         if not np.isfinite(prediction := block.take("prediction")[:, 0]).all():
             check_finite(block.labelled("prediction"), "prediction", block.layout.offsets)
         parts["deviation"] = (prediction - mean) ** 2
     parts["total"] = parts["deviation"] + parts["variance"]
+    if not np.isfinite(parts["total"]).all():
+        raise InputError("The expected squared error overflows. Use larger units for draws and prediction.")
     if split:
-        moved = noise / (values.shape[1] - 1) if split == "random" and weighting.draws > 1 else 0
+        moved = weighting.mean(spread * _mean_noise(weighting)) if split == "random" and weighting.draws > 1 else 0
         parts |= {"noise": noise + moved, "parameter": between - moved}
     return {name: np.broadcast_to(part, block.size) for name, part in parts.items()}

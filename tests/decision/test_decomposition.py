@@ -61,3 +61,16 @@ def test_bad_input():
         bd.decompose(skewed(), by_case(1, np.nan, 3))
     with pytest.raises(bd.InputError, match="draws is NaN"):
         bd.decompose(skewed() * np.nan)
+
+
+def test_random_replicates_of_unequal_weight_are_unbiased():
+    rng = np.random.default_rng(0)
+    outcome = rng.normal(rng.normal(0, 0.5, (40_000, 1)), 1, (40_000, 4))
+    variables = {"outcome": (("draw", "replicate"), outcome), "weight": ("replicate", [0.6, 0.3, 0.1, 0])}
+    parts = bd.decompose(xr.Dataset(variables, attrs={"nodes": "random"}))
+    np.testing.assert_allclose([parts.noise, parts.parameter], [1, 0.25], atol=0.02)
+
+
+def test_a_prediction_whose_square_overflows_is_refused():
+    with pytest.raises(bd.InputError, match="overflows"):
+        bd.decompose(xr.DataArray([1.0, 2.0], dims="draw"), 1e200)

@@ -224,6 +224,9 @@ def _peak(task: Task) -> Estimate:
     points = span.nearest(sample.pool.quantiles(np.linspace(0.02, 0.98, 25)[None]))
     scores = np.where(abs(points - best[:, None]) > 2 * width[:, None], objective(points), np.inf)
     rival = np.where(np.isfinite(scores.min(axis=-1)), points[np.arange(len(best)), scores.argmin(axis=-1)], best)
-    return best, choice_error(
-        task.objective(None, loss), Found(best, rival), span.around(best - 8 * width, best + 8 * width)
-    )
+    near = span.around(best - 8 * width, best + 8 * width)
+    error = choice_error(task.objective(None, loss), Found(best, rival), near)
+    if sample.weighting.continuous:
+        return best, error
+    edge = peaks.peak_at_edge(sample, low, high)
+    return np.where((span.nearest(edge) == edge) & (high > low), edge, best), error

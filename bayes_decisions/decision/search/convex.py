@@ -40,8 +40,13 @@ def quantile(sample: Sample, level: np.ndarray) -> tuple[np.ndarray, np.ndarray]
         return best[:, 0], best + slope * error[:, None] * NORMAL
     below, up_to = (weighting.within(test(sample.values, best[..., None]) * 1.0) for test in (np.less, np.less_equal))
     nearer = abs(weighting.mean(below)[:, None] - level) < abs(weighting.mean(up_to)[:, None] - level)
-    error = weighting.error(np.where(nearer, below, up_to))
-    return best[:, 0], sample.pool.quantiles(level + error[:, None] * NORMAL)
+    # At the last draw one of the shares is 0 or 1, and seems certain. The other, of that draw alone, is not.
+    first, last = ~below.any(axis=-1, keepdims=True), (up_to > 1 - 1e-12).all(axis=-1, keepdims=True)
+    error = weighting.error(np.where((nearer | last) & ~first, below, up_to))[:, None]
+    # Other draws may also give an action beyond it, for which the outcomes just inside stand in.
+    beyond = (first ^ last) & (np.minimum(level, 1 - level) < error) & (error * weighting.draws < 2.5)
+    scores = np.where(beyond, 2 * (NORMAL + np.where(first, 1, -1)), NORMAL)
+    return best[:, 0], sample.pool.quantiles(level + error * scores)
 
 
 def exponential_mean(sample: Sample, a: np.ndarray) -> Estimate:

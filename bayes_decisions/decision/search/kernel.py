@@ -35,6 +35,8 @@ LOW, HIGH = "lower_bound", "upper_bound"
 EXAMPLES = np.array([0.381966, 0.723607])
 #: Up to this many outcomes in all, a search costs so little that it can be lavish.
 _SMALL = 2**17
+#: Bounds that are at most this far apart have every whole number between them tried.
+_EVERY = 2000
 
 
 @dataclass(frozen=True)
@@ -96,51 +98,54 @@ class Search:
         trials, weighting = Trials(losses, block, examples), Weighting.of(block, losses.nodes)
         if not any(part.start for part in block.window.values()):
             trials.check_separate(span)
-        on_draws, sample = (
-            Objective(trials.on_draws(), weighting, self.criterion),
-            _one_outcome(losses, block, weighting),
-        )
+        sample = _one_outcome(losses, block, weighting)
         if sample is None:
-            return self._on_draws(on_draws, span)
+            return self._on_draws(trials, weighting, span)
         if not sample.weighting.continuous or (ordered := sample.ordered()).all():
-            return self._on_sample(trials, on_draws, sample, span)
+            return self._on_sample(trials, weighting, sample, span)
         # Nodes that a transformation has folded or cut off cannot be pooled. Other cases get what they would alone.
-        best, error = self._on_draws(on_draws, span)
+        best, error = self._on_draws(trials, weighting, span)
         if ordered.any():
-            pooled = self._on_sample(trials, on_draws, sample, span)
+            pooled = self._on_sample(trials, weighting, sample, span)
             return np.where(ordered, pooled[0], best), np.where(ordered, pooled[1], error)
         return best, error
 
-    def _on_draws(self, objective: Objective, span: Range, hints: np.ndarray | None = None) -> Estimate:
+    def _on_draws(self, trials: Trials, weighting: Weighting, span: Range, hints: np.ndarray | None = None) -> Estimate:
+        objective = Objective(trials.on_draws(), weighting, self.criterion)
         found = smoothed(objective, minimise(objective, span, Effort.of(self.grid, self.thorough), hints), span)
         return found.best, choice_error(
             objective, found, span, spread=None if hints is None else np.ptp(hints, axis=-1)
         )
 
-    def _on_sample(self, trials: Trials, on_draws: Objective, sample: Sample, span: Range) -> Estimate:
-        weighting = sample.weighting
+    def _on_sample(self, trials: Trials, weighting: Weighting, sample: Sample, span: Range) -> Estimate:
         # A chance constraint is judged on the very outcomes on which the result reports it.
-        exact = isinstance(self.criterion, ChanceConstraint) and weighting.continuous
+        exact = isinstance(self.criterion, ChanceConstraint) and sample.weighting.continuous
         if exact or not trials.takes_pools(sample.flat):
-            return self._on_draws(on_draws, span, sample.pool.quantiles(HINTS))
+            return self._on_draws(trials, weighting, span, sample.pool.quantiles(HINTS))
         found = self._on_pool(trials, sample, span)
-        if weighting.continuous and weighting.draws > 1:
+        if sample.weighting.continuous and weighting.draws > 1:
             batches = sample.batched()
             on_draws = Objective(trials.on_batches(batches.values), batches.weighting, self.criterion)
+        else:
+            loss = trials.on_draws() if trials.bare is None else trials.on_batches(sample.values)
+            on_draws = Objective(loss, weighting, self.criterion)
         return found.best, choice_error(
             on_draws, found, span, weighting.draws, np.ptp(sample.pool.quantiles(HINTS), axis=-1)
         )
 
     def _on_pool(self, trials: Trials, sample: Sample, span: Range) -> Found:
         pool = sample.pool
-        objective = Objective(trials.on_pool(pool.values), pool.weighting, self.criterion)
+        objective = trials.objective(pool, self.criterion)
         long = not (self.thorough or self.criterion or sample.discrete) and pool.values.shape[-1] >= LONG
-        helper = Shortcuts(pool, objective, trials.on_pool) if long else None
+        helper = Shortcuts(pool, objective, trials.objective, trials.between) if long else None
         hints = pool.quantiles(HINTS)
         if helper is not None:
             # Where the grid already resolves the outcomes, hints would only narrow the dip that is searched in full.
             resolved = 8 * (span.high - span.low) / self.grid < hints[:, 8] - hints[:, 4]
             hints = np.where(resolved[:, None], span.low[:, None], hints)
+        if span.integer and (few := span.high - span.low <= _EVERY).any():
+            steps = np.arange((span.high - span.low)[few].max() + 1)
+            hints = np.concatenate([hints, span.low[:, None] + few[:, None] * steps], axis=-1)
         found = minimise(objective, span, Effort.of(self.grid, self.thorough), hints, helper)
         if pool.continuous:
             return smoothed(objective, found, span)

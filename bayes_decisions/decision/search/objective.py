@@ -18,15 +18,21 @@ CALL_VALUES = 2**20
 
 @dataclass(frozen=True)
 class Objective:
-    """`loss` takes actions (case, trial) to losses (case, trial, replicate, draw), about `room` of them at once."""
+    """`loss` takes actions (case, trial) to losses (case, trial, replicate, draw), about `room` of them at once.
+
+    `quick` gives the same scores without keeping the losses.
+    """
 
     loss: Callable[[np.ndarray], np.ndarray]
     weighting: Weighting
     criterion: Criterion | None = None
     room: int = CALL_VALUES
+    quick: Callable[[np.ndarray], np.ndarray] | None = None
 
     def __call__(self, actions: np.ndarray) -> np.ndarray:
         """The scores (case, trial)."""
+        if self.quick is not None:
+            return self.quick(actions)
         return np.concatenate([self._scores(self.loss(part)) for part in self.batches(actions)], axis=-1)
 
     def batches(self, actions: np.ndarray) -> list[np.ndarray]:

@@ -54,6 +54,21 @@ def densest_stretch(sample: Sample) -> tuple[np.ndarray, np.ndarray, np.ndarray]
     return ends[0], ends[1], ends[2]
 
 
+def peak_at_edge(sample: Sample, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """The least or the largest draw, where the densest stretch runs on to it without thinning out; else NaN.
+
+    A kernel would put such a peak, as of an exponential density, well inside the range.
+    """
+    pool, width, shares = sample.pool, high - low, sample.weighting.shares
+    held = np.vecdot((pool.values >= low[:, None]) & (pool.values <= high[:, None]), pool.shares)
+    found, most = np.full(len(low), np.nan), np.maximum(0.9 * held / 4, _FEWEST * np.vecdot(shares, shares))
+    for edge, gap in zip(ends := pool.span(), (low - ends[0], ends[1] - high), strict=True):
+        beside = np.vecdot(abs(pool.values - edge[:, None]) <= width[:, None] / 4, pool.shares)
+        wins = (gap < width) & (beside > most)
+        found, most = np.where(wins, edge, found), np.where(wins, beside, most)
+    return found
+
+
 def kernel_loss(error: np.ndarray, bandwidth: np.ndarray) -> np.ndarray:
     """Minus a Gaussian kernel of fourth order, whose peak is not drawn towards the long side of a skewed density."""
     squares = np.square(np.divide(error, bandwidth, out=error).clip(-37, 37, out=error), out=error)

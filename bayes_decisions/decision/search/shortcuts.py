@@ -1,43 +1,51 @@
 """Fewer calls of the user's function on long pools of outcomes, for the same optimum.
 
 Most of a grid is plainly worse than its best point, and within a narrow dip most outcomes' losses are smooth in the
-action. Each shortcut checks itself against the risk over all outcomes, and gives way where the check fails.
+action. A grid point is passed over only if a lower bound on its risk proves it worse, and an action from a dip is
+taken only if its risk over all outcomes is as low.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.ndimage import maximum_filter1d
 
 from bayes_decisions.decision.losses import ROUNDING
-from bayes_decisions.decision.search.objective import Objective
+from bayes_decisions.decision.search.objective import HUGE, Objective
 from bayes_decisions.decision.search.sample import Pool, first_reaching
 from bayes_decisions.decision.search.scanning import Effort, Found, Range, Score, minimise
 
-#: The shortest pool on which the shortcuts pay, and the number of strata that sketch one.
-LONG, _STRATA = 1024, 128
+#: The shortest pool on which the shortcuts pay, and the number of strata that bound its risk.
+LONG, _STRATA = 1024, 48
 _POINTS = np.linspace(0, 1, 5)
 _QUARTIC = np.linalg.inv(np.vander(_POINTS, increasing=True))
 
 
 @dataclass(frozen=True)
 class Shortcuts:
-    """`on_pool` gives the loss of trial actions for any outcomes (case, outcome), and `score` the risk over `pool`."""
+    """`on_pool` gives the risk of trial actions over any pool, and `score` is that over `pool`.
+
+    `between` gives bounds on the loss for outcomes between two arrays (case, stratum).
+    """
 
     pool: Pool
     score: Objective
-    on_pool: Callable[[np.ndarray], Callable[[np.ndarray], np.ndarray]]
+    on_pool: Callable[[Pool], Objective]
+    between: Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
     def scan(self, points: np.ndarray) -> np.ndarray:
         """The risk of the `points` that could be the best, and an estimate for the others."""
-        estimate, slack = self._sketch(points)
-        rows = np.arange(len(points))[:, None]
-        first = estimate.argmin(axis=-1, keepdims=True)
-        scores, known = estimate.copy(), np.arange(points.shape[1]) == first
+        least, most = self._bounds(points)
+        bounded = np.isfinite(least) & np.isfinite(most)
+        if not bounded.any():
+            return self.score(points)
+        least, most = np.where(bounded, least, -HUGE), np.where(bounded, most, HUGE)
+        rows, scores = np.arange(len(points))[:, None], np.where(bounded, least / 2 + most / 2, HUGE)
+        first = scores.argmin(axis=-1, keepdims=True)
+        known = np.arange(points.shape[1]) == first
         scores[rows, first] = self.score(points[rows, first])
-        self._fill(scores, points, wanted := (estimate - slack <= scores[rows, first]) & ~known)
-        misled = (abs(scores - estimate) > slack).any(axis=-1, keepdims=True)
+        self._fill(scores, points, wanted := (least <= scores[rows, first]) & ~known)
+        misled = ((scores < least) | (scores > most)).any(axis=-1, keepdims=True)
         self._fill(scores, points, misled & ~wanted & ~known)
         return scores
 
@@ -62,7 +70,7 @@ class Shortcuts:
         rest = np.where(rough, 0, self.pool.shares)
         sums = np.stack([np.vecdot(loss, rest) for loss in losses], axis=-1)
         terms = np.vecdot((sums - sums[:, :1])[:, None], _QUARTIC).T[..., None]
-        exact = replace(self.score, loss=self.on_pool(few.values), weighting=few.weighting)
+        exact = self.on_pool(few)
 
         def risk(actions: np.ndarray) -> np.ndarray:
             t = (actions - low[:, None]) / np.where(width > 0, width, 1)
@@ -75,27 +83,21 @@ class Shortcuts:
         close = abs(true - risk(best)) <= 1e-5 * change + ROUNDING * abs(true)
         return best[:, 0], np.where(usable & close[:, 0], true[:, 0], np.nan)
 
-    def _sketch(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The risk from the outcomes at the ends of strata, and how far off it can be: any amount, if it has spikes."""
-        pool, size = self.pool, self.pool.values.shape[-1]
-        ends = np.unique(np.rint((1 - np.cos(np.linspace(0, np.pi, _STRATA + 1))) / 2 * (size - 1)).astype(int))
-        own = pool.shares[:, ends]
-        inside = (np.add.reduceat(pool.shares, ends, axis=-1) - own)[:, :-1].clip(min=0)
-        shares = own + (np.pad(inside, [(0, 0), (1, 0)]) + np.pad(inside, [(0, 0), (0, 1)])) / 2
-        few = Pool(pool.values[:, ends], shares)
-        sketch = replace(self.score, loss=self.on_pool(few.values), weighting=few.weighting)
-        # Actions right at some outcomes show a reward for a near hit, however narrow it is.
-        hits = few.values[:, 8:-8:8].clip(points[:, :1], points[:, -1:])
-        estimate, slack, spiky = [], [], np.zeros(len(points), bool)
-        for part in sketch.batches(np.concatenate([points, hits], axis=-1)):
-            loss = sketch.loss(part)[..., 0]
-            steps = np.diff(loss)
-            estimate.append(np.vecdot(loss, shares[:, None]))
-            spiky |= _has_spike(steps, np.diff(few.values), estimate[-1])
-            slack.append(np.vecdot(np.abs(steps, out=steps), inside[:, None]))
-        risk, bound = (np.concatenate(parts, axis=-1)[:, : points.shape[1]] for parts in (estimate, slack))
-        # Half of each stratum's step bounds a monotone loss. The rest, and the neighbours' steps, allow for turns.
-        return risk, np.where(spiky[:, None], np.inf, 0.75 * maximum_filter1d(bound, 9) + 1e-12 * abs(risk))
+    def _bounds(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What the risk is at least and at most, from strata of outcomes that are finest in the tails; else NaN."""
+        values, size = self.pool.values, self.pool.values.shape[-1]
+        edges = np.unique(np.rint((1 - np.cos(np.linspace(0, np.pi, _STRATA + 1))) / 2 * size).astype(int))
+        shares = np.add.reduceat(self.pool.shares, edges[:-1], axis=-1)[:, None]
+        low, high = values[:, edges[:-1]], values[:, edges[1:] - 1]
+        least, most = np.empty((2, *points.shape))
+        step = max(1, self.score.room // 4 // low.size)
+        for some in (slice(start, start + step) for start in range(0, points.shape[1], step)):
+            with np.errstate(all="ignore"):
+                least[:, some], most[:, some] = (np.vecdot(e, shares) for e in self.between(low, high, points[:, some]))
+                slack = 1e-12 * (abs(least[:, some]) + abs(most[:, some]))
+                least[:, some] -= slack
+                most[:, some] += slack
+        return least, most
 
     def _fill(self, scores: np.ndarray, points: np.ndarray, wanted: np.ndarray) -> None:
         if count := wanted.sum(axis=-1).max():
@@ -117,19 +119,6 @@ def beside_outcomes(score: Score, pool: Pool, found: Found, span: Range) -> Foun
     scores = score(trials)
     scores[:, 0] -= ROUNDING * abs(scores[:, 0])
     return replace(found, best=trials[rows[:, 0], scores.argmin(axis=-1)])
-
-
-def _has_spike(steps: np.ndarray, widths: np.ndarray, risk: np.ndarray) -> np.ndarray:
-    """The cases in which a loss leaves its course for a single outcome. `steps` is (case, trial, stratum)."""
-    rising = steps > 0
-    turns = rising[..., 1:-2] != rising[..., 2:-1]
-    case, trial, at = np.unravel_index(np.flatnonzero(turns), turns.shape)
-    four = abs(steps[case[:, None], trial[:, None], at[:, None] + np.arange(4)])
-    four[four < 1e-12 * abs(risk[case, trial, None])] = 0
-    with np.errstate(over="ignore"):
-        slopes = four / np.maximum(widths[case[:, None], at[:, None] + np.arange(4)], 1e-300)
-        spikes = np.minimum(slopes[:, 1], slopes[:, 2]) > 4 * np.maximum(slopes[:, 0], slopes[:, 3])
-    return np.bincount(case[spikes], minlength=len(steps)) > 0
 
 
 def _before_jumps(outcomes: np.ndarray, losses: np.ndarray, jumps: np.ndarray, span: Range) -> np.ndarray:

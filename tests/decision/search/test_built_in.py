@@ -149,3 +149,16 @@ def test_weights_equal_repeated_draws(loss):
     repeated = bd.optimize(draws.isel(draw=np.repeat(np.arange(20), counts)), loss)
     np.testing.assert_allclose(weighted.choice, repeated.choice, rtol=1e-8)
     np.testing.assert_allclose(weighted.risk, repeated.risk)
+
+
+@pytest.mark.parametrize("side", [1, -1])
+def test_the_mode_of_a_density_that_is_highest_at_its_edge(side):
+    draws = xr.DataArray(side * np.random.default_rng(0).exponential(1, (4000, 10)), dims=["draw", "obs"])
+    np.testing.assert_allclose(bd.optimize(draws, bd.Minkowski(0)).choice, 0, atol=0.01)
+
+
+@pytest.mark.parametrize(("under", "over"), [(1e4, 1), (1, 1e4)])
+def test_a_quantile_at_the_last_draw_is_not_called_certain(under, over):
+    draws = xr.DataArray(np.random.default_rng(0).normal(0, 1, (1000, 200)), dims=["draw", "obs"])
+    found = bd.optimize(draws, bd.Pinball(under=under, over=over))
+    assert found.choice_mcse.mean() == pytest.approx(found.choice.std().item(), rel=0.5)

@@ -99,3 +99,41 @@ def test_shortcuts_on_long_pools_lose_nothing(kind, monkeypatch):
         scan = risks(loss, y, grid)
         nearby = grid[scan.argmin()] + np.linspace(-0.075, 0.075, 1 if kind == "window" else 301)
         assert risk <= (scan.min() if kind == "window" else risks(loss, y, nearby).min()) + 1e-9
+
+
+def band(y):
+    return (y > 4) & (y < 4.02)
+
+
+HIDDEN = {
+    "plain": lambda y, a, prize: abs(y - a) - prize * (band(y) & (a > 12)),
+    "labelled": lambda y, a, prize: abs(y - a).rename("miss") - xr.where(band(y) & (a > 12), prize, 0),
+    "by position": lambda y, a, prize: np.where(band(y) & (a > 12), -1e5, abs(y - a)),
+    "no bounds": lambda y, a, prize: abs(y - a) - prize * (band(y) & (np.cos(a / 8) < 0)),
+}
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("kind", HIDDEN)
+def test_a_prize_in_a_narrow_band_of_a_long_pool_is_found(kind, weighted, monkeypatch):
+    monkeypatch.setattr("bayes_decisions.decision.search.kernel._SMALL", 0)
+    draws, prize = skewed(4000, 3), by_case(1e5, 0, 2e5)
+    weights = 1 + weighted * (draws.isel(obs=0, drop=True) > 3)
+
+    def gain(y, a, prize):
+        return -HIDDEN[kind](y, a, prize)
+
+    options = {"loss_args": {"prize": prize[::-1]}, "log_weights": np.log(weights) if weighted else None}
+    found = bd.optimize(draws, utility=gain, bounds=(0, 15), grid=31, **options)
+    for action in np.linspace(0, 15, 31):
+        losses = draws.copy(data=HIDDEN[kind](draws, action, prize))
+        assert (found.risk <= losses.weighted(weights).mean(["chain", "draw"]) + 1e-9).all()
+
+
+def test_every_whole_number_is_tried_where_they_are_few():
+    def by_the_dozen(demand, order):
+        return 3 * np.maximum(demand - order, 0) + order + 500 * (order % 12 != 0)
+
+    draws = skewed(200, 4) * 70
+    best = [risks(by_the_dozen, y, np.arange(1001)).argmin() for y in rows(draws)]
+    assert bd.optimize(draws, by_the_dozen, bounds=(0, 1000), integer=True).choice.values.tolist() == best
