@@ -34,7 +34,17 @@ def read_unnamed_classes(source: Source, states: Any, state_dim: Hashable) -> Pr
     return read_probabilities(replace(source, values=values), states=states, state_dim=state_dim)
 
 
-def implied_states(source: Source, found: Probabilities, truth: Any, event: Any) -> list[Any] | None:
+def read_event_classes(
+    source: Source, truth: Any, event: Any, states: Any, state_dim: Hashable
+) -> tuple[Probabilities, Any]:
+    """The probabilities, and the states that were given or that `event` and the truth imply."""
+    found = read_unnamed_classes(source, states, state_dim)
+    if states is None and (states := _implied_states(source, found, truth, event)):
+        found = read_unnamed_classes(source, states, state_dim)
+    return found, states
+
+
+def _implied_states(source: Source, found: Probabilities, truth: Any, event: Any) -> list[Any] | None:
     """The two states, where the event's probability comes alone and is named by `event` or by how it was selected."""
     label = source.array.coords.get(STATE)
     selected = None if label is None or label.ndim else plain(label.to_numpy())

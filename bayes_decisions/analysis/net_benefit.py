@@ -12,9 +12,8 @@ import xarray as xr
 from bayes_decisions.analysis.bootstrap import dirichlet
 from bayes_decisions.analysis.events import (
     event_position,
-    implied_states,
+    read_event_classes,
     read_events,
-    read_unnamed_classes,
     warn_if_reversed,
 )
 from bayes_decisions.decision.blocks import Block, Output
@@ -98,9 +97,7 @@ def decision_curve(
     if prevalence is not None and not 0 < (prevalence := check_number(prevalence, "prevalence")) < 1:
         raise InputError(f"prevalence must lie strictly between 0 and 1; got {prevalence!r}.")
     source = read_class_source(probabilities, var_name=var_name, group=group, sample_dims=sample_dims, name=NAME)
-    found = read_unnamed_classes(source, states, state_dim)
-    if states is None and (states := implied_states(source, found, truth, event)):
-        found = read_unnamed_classes(source, states, state_dim)
+    found, states = read_event_classes(source, truth, event, states, state_dim)
     found = found.weighted(log_weights)
     if len(found.states) != 2:
         raise InputError(

@@ -8,7 +8,7 @@ import pandas as pd
 import scipy.special
 import xarray as xr
 
-from bayes_decisions.analysis.events import event_position, read_events, read_unnamed_classes
+from bayes_decisions.analysis.events import event_position, read_event_classes, read_events
 from bayes_decisions.analysis.rejection import RejectCurve
 from bayes_decisions.analysis.truth import read_truth, state_codes
 from bayes_decisions.decision.intervals import Interval
@@ -128,13 +128,14 @@ def plot_calibration(
     if not check_number(bins, "bins", 1).is_integer():
         raise InputError(f"bins must be a whole number; got {bins!r}.")
     source = read_class_source(probabilities, var_name=var_name, group=group, sample_dims=sample_dims, name=NAME)
-    found = read_unnamed_classes(source, states, state_dim).weighted(log_weights)
+    found, states = read_event_classes(source, truth, event, states, state_dim)
+    found = found.weighted(log_weights)
     found.warn_of_divergences()
     two = len(found.states) == 2
     shown = [event_position(found.states, event, states)] if two or event is not None else range(len(found.states))
     means = found.mean().to_numpy().reshape(-1, len(found.states))
     if two:
-        happened = [read_events(truth, found, shown[0])]
+        happened = [read_events(truth, found, shown[0], states)]
     else:
         codes = state_codes(read_truth(truth, found.layout), found.states, states)
         codes = codes.variable.set_dims({dim: found.layout.sizes[dim] for dim in found.layout.case_dims})

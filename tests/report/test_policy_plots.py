@@ -94,3 +94,9 @@ def test_a_decision_curve_is_cut_where_treating_all_dives():
 def test_bad_input(draw, message):
     with pytest.raises(bd.InputError, match=message):
         draw()
+
+
+def test_calibration_of_a_lone_probability_named_by_its_event():
+    truth = ["ill"] * 3 + ["well"] * 9 + ["ill"] * 8
+    ax = bd.plot_calibration([0.2] * 10 + [0.9] * 10, truth, event="ill")
+    assert_allclose(ax.lines[0].get_xydata(), [[0.2, 0.3], [0.9, 0.8]])
