@@ -17,8 +17,8 @@ _NEGLIGIBLE = 1e-11
 LARGEST_COUNT = 2.0**53
 #: A row's number of nodes is chosen on this many draws.
 TRIAL_DRAWS = 32
-#: A row gets its bulk and these more nodes, up to a limit. Beyond it, one count is about 1% of a standard deviation.
-_TAIL_NODES, _MOST_NODES, _THINNED_NODES = 32, 512, 128
+#: A row gets nodes for its bulk and its tails, unless it is so wide that one count is under 1% of its deviation.
+_TAIL_NODES, _THINNED_NODES, _WIDE = 32, 128, 100.0
 #: Nodes that are worked on at a time.
 _CACHED = 2**15
 
@@ -57,10 +57,11 @@ class Count:
         params = tuple(param[spread(len(param), TRIAL_DRAWS)] for param in np.broadcast_arrays(*params))
         mean, variance, _ = self.cumulants(*params)
         first, last = _bulk(mean, variance)
-        wanted = 16 * np.ceil(np.quantile(last - first + 1, 0.9, axis=0, method="higher") / 16) + _TAIL_NODES
+        bulk, sd = np.quantile([last - first + 1, np.sqrt(variance)], 0.9, axis=1, method="higher")
+        wanted = np.where(sd <= _WIDE, 16 * np.ceil(bulk / 16) + _TAIL_NODES, _THINNED_NODES).astype(int)
         widest = variance.argmax(axis=0, keepdims=True)
         low, high = self.span(*(np.take_along_axis(param, widest, axis=0) for param in params))
-        return np.where(wanted <= _MOST_NODES, wanted, _THINNED_NODES).astype(int), 1.05 * (high - low)[0] + 4
+        return wanted, 1.05 * (high - low)[0] + 4
 
     def nodes(self, offset: Array, count: int, *params: Array) -> Rule:
         """The support with its probabilities, or where it exceeds `count` values, a thinned support.
@@ -91,7 +92,7 @@ class Count:
         spared = ~listed & (last - first < count - _TAIL_NODES // 2)[:, 0]
         values = low + np.arange(count)
         if spared.any():
-            values[spared] = _with_bulk(*(part[spared] for part in (low, high, first, last, offset)), count)
+            values[spared] = _with_bulk(count, *(part[spared] for part in (low, high, first, last, offset)))
         if (thinned := ~listed & ~spared).any():
             values[thinned] = _bent(low[thinned], bend[thinned], offset[thinned], count)
         log_pmf = self.log_pmf(values, *params)
@@ -174,7 +175,7 @@ def _bulk(mean: Array, variance: Array) -> Rule:
     return np.floor(np.maximum(mean - reach, 0)), np.ceil(mean + reach)
 
 
-def _with_bulk(low: Array, high: Array, first: Array, last: Array, offset: Array, count: int) -> Array:
+def _with_bulk(count: int, low: Array, high: Array, first: Array, last: Array, offset: Array) -> Array:
     """Every count from `first` to `last`, and steps that grow from there out to `low` and `high`."""
     spare = count - (last - first + 1)
     below = np.minimum(first - low, spare // 2)

@@ -208,7 +208,7 @@ def _together(places: Sequence[_Peaks]) -> _Peaks:
     """All these peaks, each set shifted a little, so that scans round equal ones share no points."""
     at = [peaks.at + np.sin(k) / 8 * peaks.width for k, peaks in enumerate(places)]
     width, real = [peaks.width for peaks in places], [peaks.real for peaks in places]
-    return _Peaks(*(np.concatenate(parts, axis=-1) for parts in (at, width, real)))
+    return _Peaks(np.concatenate(at, axis=-1), np.concatenate(width, axis=-1), np.concatenate(real, axis=-1))
 
 
 def _either(condition: Mask, these: _Peaks, those: _Peaks) -> _Peaks:
