@@ -87,9 +87,9 @@ def bind_rows(
 
     per_row = [name for name in needed if name in row_axes]
     if data is None:
-        tables = _training_tables(graph, programs, per_row, row_axes, dim)
+        tables = _training_tables(graph, programs, per_row, row_axes, dim, may_be_missing)
     else:
-        tables = _new_tables(graph, programs, given, per_row, row_axes, dim)
+        tables = _new_tables(graph, programs, given, per_row, row_axes, dim, may_be_missing)
     hint = graph.n_rows if data is None and n is None else n
     labels, arrays = _align(tables, coords.get(dim), hint, relabel=data is None)
     rows = Rows(dim, labels, graph.posterior, {}, {})
@@ -206,6 +206,7 @@ def _new_tables(
     names: list[str],
     row_axes: Mapping[str, int],
     dim: str,
+    may_be_missing: Collection[str],
 ) -> dict[str, Table]:
     for program in programs:
         for name, value in program.constants.items():
@@ -216,9 +217,10 @@ def _new_tables(
                     "the values of an observed variable, use that variable in its place."
                 )
     if lacking := [name for name in names if name not in given]:
+        hint = "; for a feature that was not measured, give NaN" if set(lacking) & set(may_be_missing) else ""
         raise InputError(
             f"data lacks {listing(lacking)}, which the model needs for each row; it has {listing(given)}. "
-            "Add the new rows; for a feature that was not measured, give NaN."
+            f"Add the new rows{hint}."
         )
     # Where the model needs no data, whatever rows were given still say how many there are.
     axes = {name: row_axes[name] if names else graph.row_axis(name) for name in names or given}
