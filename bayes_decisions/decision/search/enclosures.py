@@ -69,7 +69,8 @@ def ends(value: Any) -> Ends:
 
 
 def _rising(ufunc: np.ufunc, *inputs: Ends) -> Ends:
-    return ufunc(*(low for low, _ in inputs)), ufunc(*(high for _, high in inputs))
+    lows, highs = zip(*inputs, strict=True)
+    return ufunc(*lows), ufunc(*highs)
 
 
 def _known(bounds: Ends, defined: Any = True) -> Ends:
@@ -124,8 +125,9 @@ def _logical(ufunc: np.ufunc, *inputs: Ends) -> Ends:
 
 
 def _where(condition: Ends, x: Ends, y: Ends) -> Ends:
-    lows, highs = ([np.where(end, x[side], y[side]) for end in _truth(condition)] for side in (0, 1))
-    return np.minimum(*lows), np.maximum(*highs)
+    surely, maybe = _truth(condition)
+    low = np.minimum(np.where(surely, x[0], y[0]), np.where(maybe, x[0], y[0]))
+    return low, np.maximum(np.where(surely, x[1], y[1]), np.where(maybe, x[1], y[1]))
 
 
 _CURVES = (np.exp, np.expm1, np.log, np.log1p, np.log2, np.log10, np.sqrt, np.tanh, np.arctan)
@@ -142,7 +144,7 @@ _RULES: dict[np.ufunc, Callable[..., Ends]] = {
     np.absolute: _size,
     np.square: lambda x: _rising(np.square, _size(x)),
     np.hypot: lambda x, y: _rising(np.hypot, _size(x), _size(y)),
-    np.power: lambda x, y: _RULES[np.square](x) if type(y[0]) in (int, float) and y[0] == 2 else _power(x, y),
+    np.power: lambda x, y: _RULES[np.square](x) if isinstance(y[0], int | float) and y[0] == 2 else _power(x, y),
     np.less: partial(_below, np.less, np.greater_equal),
     np.less_equal: partial(_below, np.less_equal, np.greater),
     np.greater: lambda x, y: _RULES[np.less](y, x),

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import xarray as xr
@@ -19,7 +20,7 @@ from bayes_decisions.decision.search.objective import CALL_VALUES, Objective
 from bayes_decisions.decision.search.sample import Sample, Weighting
 from bayes_decisions.decision.search.scanning import Effort, Found, Range, minimise
 from bayes_decisions.decision.search.shortcuts import LONG, Shortcuts, beside_outcomes
-from bayes_decisions.decision.search.smoothing import smoothed
+from bayes_decisions.decision.search.smoothing import smoothed, smoothed_pool
 from bayes_decisions.decision.search.stability import choice_error
 from bayes_decisions.decision.search.trials import Trials
 from bayes_decisions.decision.threads import one_blas_thread
@@ -148,7 +149,7 @@ class Search:
             hints = np.concatenate([hints, span.low[:, None] + few[:, None] * steps], axis=-1)
         found = minimise(objective, span, Effort.of(self.grid, self.thorough), hints, helper)
         if pool.continuous:
-            return smoothed(objective, found, span)
+            return smoothed_pool(partial(trials.objective, criterion=self.criterion), pool, found, span)
         return beside_outcomes(objective, pool, found, span) if self.thorough and not span.integer else found
 
 

@@ -4,13 +4,15 @@ A loss with a jump makes the risk over nodes a staircase, which many draws or fi
 a little noise on it. The lowest point of that noise is far less accurate than that of a curve fitted through it.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from bayes_decisions.decision.losses import replicate_noise
+from bayes_decisions.decision.losses import ROUNDING, replicate_noise
 from bayes_decisions.decision.search.objective import Objective
-from bayes_decisions.decision.search.scanning import Found, Range
+from bayes_decisions.decision.search.sample import Pool
+from bayes_decisions.decision.search.scanning import Effort, Found, Range, minimise
 from bayes_decisions.losses.criteria import Atoms, ChanceConstraint
 
 #: The fit spans the actions whose risk is within this many times the noise of the least; the widest that fits is used.
@@ -20,14 +22,42 @@ _POINTS = (np.arange(48) + (np.arange(48) ** 2 * 0.618034) % 1) / 24 - 1
 _BASIS = np.polynomial.legendre.legvander(_POINTS, 5)
 _FIT = np.linalg.pinv(_BASIS)
 _FINE = np.linspace(-1, 1, 2001)
+#: Where the ripple is over this share of the risk's rise across the outcomes, the nodes take so many places each.
+_ROUGH, _SHIFTS = 0.01, 32
 
 
-def smoothed(objective: Objective, found: Found, span: Range) -> Found:
-    """The optimum of a polynomial through the risk nearby, where it fits as well as the nodes' noise allows."""
+def smoothed_pool(on_pool: Callable[[Pool], Objective], pool: Pool, found: Found, span: Range) -> Found:
+    """As `smoothed`. Where the ripple is large, as under a reward for a near hit, it is averaged out first."""
+    objective = on_pool(pool)
+    fitted = smoothed(objective, found, span)
+    if objective.criterion is not None or span.integer:
+        return fitted
+    best, spread = fitted.best[:, None], np.diff(pool.quantiles(np.array([[0.16, 0.84]]))) / 2
+    rise = np.ptp(objective(span.nearest(best + spread * [-1, 0, 1])), axis=-1)
+    if not (rough := _noise(objective, fitted.best) > _ROUGH * rise + ROUNDING * abs(objective(best)[:, 0])).any():
+        return fitted
+    padded = np.pad(pool.values, [(0, 0), (1, 1)], mode="edge")
+    below, above = padded[:, :-2] - pool.values, padded[:, 2:] - pool.values
+
+    def risks(actions: np.ndarray) -> np.ndarray:
+        steps = (np.arange(_SHIFTS // 2) + 0.5) / _SHIFTS
+        moved = (replace(pool, values=pool.values + step * side) for step in steps for side in (below, above))
+        return np.mean([on_pool(each)(actions) for each in moved], axis=0)
+
+    finer = replace(objective, quick=risks)
+    near = minimise(finer, Range(*span.nearest(best + spread * [-0.5, 0.5]).T), Effort(17, 1, (2,)), best)
+    return replace(found, best=np.where(rough, smoothed(finer, near, span, _SHIFTS).best, fitted.best))
+
+
+def smoothed(objective: Objective, found: Found, span: Range, fineness: int = 1) -> Found:
+    """The optimum of a polynomial through the risk nearby, where it fits as well as the nodes' noise allows.
+
+    The objective's scores may stand for nodes that are `fineness` times as close as those of its losses.
+    """
     if not objective.weighting.continuous or isinstance(objective.criterion, ChanceConstraint) or span.integer:
         return found
     best, least = found.best, objective(found.best[:, None])
-    noise = _noise(objective, best)[:, None]
+    noise = _noise(objective, best)[:, None] / fineness
     # A smooth loss or a kink leaves a ripple too small to move the optimum.
     working = noise[:, 0] > 1e-9 * abs(least[:, 0])
     reach = np.repeat((span.high - span.low)[:, None] / 32, 2, axis=-1) * [-1, 1]
@@ -61,7 +91,15 @@ def _noise(objective: Objective, actions: np.ndarray) -> np.ndarray:
         variance = (even - odd) ** 2 / 12
     else:
         variance = replicate_noise(Atoms(loss, weighting.chance), weighting.within(loss), "continuous")
+        variance = np.maximum(variance, _jump_noise(loss, weighting.chance))
     return np.sqrt((variance * (weighting.draws**-2.0 if weighting.weights is None else weighting.weights**2)).sum(-1))
+
+
+def _jump_noise(loss: np.ndarray, chance: np.ndarray) -> np.ndarray:
+    """The variance (case, draw) from each jump on its own, since two can cancel between the even and the odd nodes."""
+    steps = abs(np.diff(loss, axis=1))
+    jumps = steps[:, 1:-1] > 20 * np.maximum(steps[:, :-2], steps[:, 2:])
+    return (np.where(jumps, steps[:, 1:-1] * chance[:, 1:-2], 0) ** 2).sum(axis=1) / 12
 
 
 def _fit(objective: Objective, ends: np.ndarray, least: np.ndarray, span: Range) -> tuple[np.ndarray, np.ndarray]:

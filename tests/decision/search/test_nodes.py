@@ -113,3 +113,10 @@ def test_linex_is_exact_on_nodes_or_refused():
     for name, a in (("t3", 0.1), ("lognormal", -0.5), ("normal", 9)):
         with pytest.raises(bd.InputError, match="beyond the farthest nodes"):
             bd.optimize(predictive(name, 1)[0], bd.Linex(a))
+
+
+@pytest.mark.parametrize(("draws", "sd", "tolerance"), [(1, 2.3, 0.02), (1, 3.1, 0.1), (200, 2, 0.3)])
+def test_a_reward_for_a_near_hit_aims_at_the_centre(draws, sd, tolerance):
+    nodes = continuous_nodes(lambda z: 10 + sd * z, draws)
+    found = bd.optimize(nodes, lambda y, a: abs(y - a) > tolerance, bounds=(0, 20))
+    assert found.choice == pytest.approx(10, abs=0.01 * sd)
