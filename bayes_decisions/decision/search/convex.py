@@ -81,7 +81,7 @@ def power_centre(sample: Sample, q: np.ndarray, block: Block, thorough: bool) ->
     pooled = weighting.continuous and q.max() < 2
     values, shares = (sample.pool.values, sample.pool.shares) if pooled else (sample.flat, weighting.shares)
     pulls = _Pulls(values, shares, q, block)
-    best, slope, scale = _balance(pulls, _BALANCED[thorough])
+    best, slope, scale = _balance(pulls, thorough)
     if not weighting.chains or weighting.draws < 2:
         return best, np.full(len(best), np.nan)
     # Near q = 1 single outcomes make the slope jagged, so it is taken over about two standard errors.
@@ -128,23 +128,48 @@ class _Pulls:
         return 2 * np.arctanh(ratio.clip(-1 + 1e-15, 1 - 1e-15))
 
 
-def _balance(pulls: _Pulls, tolerance: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Where the pulls balance, by secants within a shrinking bracket; the last slope, and the outcomes' scale."""
-    low, high = pulls.low.copy(), pulls.high.copy()
-    q = np.broadcast_to(pulls.q[:, 0], low.shape)
-    at = pulls.centre.clip(low, high)
-    value = pulls.imbalance(at)
-    # The first slope is that of a normal outcome with the same total pull.
+def _first_slope(q: np.ndarray, total: np.ndarray, unit: np.ndarray, width: np.ndarray) -> Estimate:
+    """The imbalance's slope for a normal outcome with the same total pull, and that outcome's scale."""
     log_moment = (q - 1) / 2 * np.log(2) + special.gammaln(q / 2) - special.gammaln(0.5)
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        scale = np.minimum(pulls.unit(at) * np.exp((np.log(pulls.total) - log_moment) / (q - 1)), high - low)
-        slope = np.sqrt(8) * special.poch(q / 2, 0.5) / scale
-        best, working = at.copy(), high > low
+    scale = np.minimum(unit * np.exp((np.log(total) - log_moment) / (q - 1)), width)
+    return np.sqrt(8) * special.poch(q / 2, 0.5) / scale, scale
+
+
+def _head_start(pulls: _Pulls) -> Estimate:
+    """A first action and the slope there, from two steps in single precision; NaN where that has too few digits."""
+    centred, error, size = (pulls.block.buffer(f"single {i}", pulls.values.shape, np.float32) for i in range(3))
+    np.subtract(pulls.values, pulls.centre[:, None], out=centred, casting="same_kind")
+    shares, exponent = pulls.shares.astype(np.float32), (pulls.q - 1).astype(np.float32)
+
+    def imbalance(beyond: np.ndarray) -> Estimate:
+        total = np.vecdot(power(np.abs(beyond, out=size), exponent), shares).astype(float)
+        return -2 * np.arctanh(np.vecdot(np.copysign(size, beyond, out=size), shares) / total), total
+
+    first, total = imbalance(centred)
+    step = -first / _first_slope(pulls.q[:, 0], total, np.ones(1), pulls.high - pulls.low)[0]
+    second = imbalance(np.subtract(centred, step[:, None].astype(np.float32), out=error))[0]
+    slope = (second - first) / step
+    at = pulls.centre + step - second / slope
+    good = (abs(first) > 1e-4) & (total > 1e-25) & (slope > 0) & (at > pulls.low) & (at < pulls.high)
+    return np.where(good, at, np.nan), np.where(good, slope, np.nan)
+
+
+def _balance(pulls: _Pulls, thorough: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Where the pulls balance, by secants within a shrinking bracket; the last slope, and the outcomes' scale."""
+    low, high, tolerance = pulls.low.copy(), pulls.high.copy(), _BALANCED[thorough]
+    q = np.broadcast_to(pulls.q[:, 0], low.shape)
+    with np.errstate(all="ignore"):
+        start, measured = np.full((2, len(low)), np.nan) if thorough else _head_start(pulls)
+        ahead = np.isfinite(start)
+        at = np.where(ahead, start, pulls.centre.clip(low, high))
+        value = pulls.imbalance(at)
+        slope, scale = _first_slope(q, pulls.total, pulls.unit(at), high - low)
+        slope, best, working = np.where(ahead, measured, slope), at.copy(), high > low
         for done in range(200):
             low, high = np.where(value <= 0, at, low), np.where(value >= 0, at, high)
             secant = at - value / slope
             inside = (secant > low) & (secant < high)
-            balanced = (abs(value) <= tolerance * np.minimum(q - 1, 1)) & (done > 0)
+            balanced = (abs(value) <= tolerance * np.minimum(q - 1, 1)) & (ahead | (done > 0))
             closed = high - low <= np.maximum(1e-12 * scale, 4 * np.spacing(abs(at)))
             best = np.where(working, np.where(inside, secant, at), best)
             if not (working := working & ~balanced & ~closed).any():

@@ -114,7 +114,7 @@ def _below(ufunc: np.ufunc, opposite: np.ufunc, x: Ends, y: Ends) -> Ends:
 
 
 def _truth(x: Ends) -> Ends:
-    if np.result_type(x[0]) != bool:
+    if np.result_type(x[0]).kind != "b":
         raise TypeError("Only booleans have bounds as conditions.")
     return x
 

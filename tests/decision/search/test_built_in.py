@@ -162,3 +162,13 @@ def test_a_quantile_at_the_last_draw_is_not_called_certain(under, over):
     draws = xr.DataArray(np.random.default_rng(0).normal(0, 1, (1000, 200)), dims=["draw", "obs"])
     found = bd.optimize(draws, bd.Pinball(under=under, over=over))
     assert found.choice_mcse.mean() == pytest.approx(found.choice.std().item(), rel=0.5)
+
+
+@pytest.mark.parametrize(("q", "scale"), [(1.05, 1), (1.5, 1), (1.5, 1e-60), (3, 1e30), (7, 1)])
+def test_a_start_in_single_precision_costs_no_digits(q, scale, monkeypatch):
+    draws = skewed(1000) * scale
+    exact = bd.optimize(draws, bd.Minkowski(q))
+    monkeypatch.setattr("bayes_decisions.decision.search.kernel._SMALL", 0)
+    found = bd.optimize(draws, bd.Minkowski(q))
+    np.testing.assert_allclose(found.choice, exact.choice, rtol=1e-5)
+    np.testing.assert_allclose(found.choice_mcse, exact.choice_mcse, rtol=0.3)
