@@ -1,5 +1,6 @@
 """The block kernel of `optimize`: from the draws of some cases to their best actions."""
 
+import contextlib
 import math
 from dataclasses import dataclass, replace
 from functools import partial
@@ -22,7 +23,7 @@ from bayes_decisions.decision.search.scanning import Effort, Found, Range, minim
 from bayes_decisions.decision.search.shortcuts import LONG, Shortcuts, beside_outcomes
 from bayes_decisions.decision.search.smoothing import smoothed, smoothed_pool
 from bayes_decisions.decision.search.stability import choice_error
-from bayes_decisions.decision.search.trials import Trials
+from bayes_decisions.decision.search.trials import NeedsDraws, Trials
 from bayes_decisions.decision.threads import one_blas_thread
 from bayes_decisions.draws.checks import first_bad
 from bayes_decisions.draws.layout import Layout
@@ -121,8 +122,12 @@ class Search:
     def _on_sample(self, trials: Trials, weighting: Weighting, sample: Sample, span: Range) -> Estimate:
         # A chance constraint is judged on the very outcomes on which the result reports it.
         exact = isinstance(self.criterion, ChanceConstraint) and sample.weighting.continuous
-        if exact or not trials.takes_pools(sample.flat):
-            return self._on_draws(trials, weighting, span, sample.pool.quantiles(HINTS))
+        if not exact and trials.takes_pools(sample.flat):
+            with contextlib.suppress(NeedsDraws):
+                return self._pooled(trials, weighting, sample, span)
+        return self._on_draws(trials, weighting, span, sample.pool.quantiles(HINTS))
+
+    def _pooled(self, trials: Trials, weighting: Weighting, sample: Sample, span: Range) -> Estimate:
         found = self._on_pool(trials, sample, span)
         if sample.weighting.continuous and weighting.draws > 1:
             batches = sample.batched()

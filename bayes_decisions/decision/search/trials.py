@@ -31,6 +31,10 @@ from bayes_decisions.losses.criteria import Criterion
 Loss = Callable[[np.ndarray], np.ndarray]
 
 
+class NeedsDraws(Exception):
+    """On some branch that its examples did not reach, the function reads what varies by draw."""
+
+
 class Trials:
     """The function on one block. Each form takes actions (case, trial) to losses (case, trial, replicate, draw)."""
 
@@ -165,6 +169,8 @@ class Trials:
         sizes = dict(action.sizes) | {dim: replicates if dim == REPLICATE else self.layout.sizes[dim] for dim in own}
         if not isinstance(result, xr.DataArray):
             result = xr.DataArray(result, dims=outcome.dims if np.ndim(result) else ())
+        if set(result.dims) & set(self.layout.sample_dims) - set(own):
+            raise NeedsDraws
         return result.variable.set_dims(sizes).data
 
     def _agrees(self, form: Loss, expected: np.ndarray) -> bool:

@@ -137,3 +137,13 @@ def test_every_whole_number_is_tried_where_they_are_few():
     draws = skewed(200, 4) * 70
     best = [risks(by_the_dozen, y, np.arange(1001)).argmin() for y in rows(draws)]
     assert bd.optimize(draws, by_the_dozen, bounds=(0, 1000), integer=True).choice.values.tolist() == best
+
+
+def test_a_cost_by_draw_that_only_one_branch_reads():
+    draws = skewed()
+    rebate = 200.0 * (draws.isel(obs=0, drop=True) > 3)
+
+    def loss(y, a):
+        return abs(y - a) - rebate * (a >= 17) if (a >= 17).any() else abs(y - a)
+
+    np.testing.assert_allclose(bd.optimize(draws, loss, bounds=(0, 20)).choice, 17)
