@@ -206,7 +206,7 @@ def _new_tables(
     names: list[str],
     row_axes: Mapping[str, int],
     dim: str,
-    may_be_missing: Collection[str],
+    may_be_missing: Iterable[str],
 ) -> dict[str, Table]:
     for program in programs:
         for name, value in program.constants.items():
