@@ -60,6 +60,4 @@ def require(module: str, extra: str, purpose: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError as error:
         command = f'pip install "bayes-decisions[{extra}]"'
-        raise ImportError(
-            f"{purpose} needs {module.partition('.')[0]}. Install it with: {command}"
-        ) from error
+        raise ImportError(f"{purpose} needs {module.partition('.')[0]}. Install it with: {command}") from error

@@ -1,6 +1,5 @@
 """Run every benchmark, or those named, each in a process of its own, and print one Markdown table."""
 
-import importlib
 import multiprocessing
 import os
 import pkgutil
@@ -10,10 +9,6 @@ from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
 
 import benchmarks
-
-
-def rows_of(name):
-    return importlib.import_module(f"benchmarks.bench_{name}").run()
 
 
 def seconds(value):
@@ -28,11 +23,11 @@ def main():
     missed = False
     for name in sys.argv[1:] or [name.removeprefix("bench_") for name in found]:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            rows = pool.submit(rows_of, name).result()
+            rows = pool.submit(benchmarks.rows_of, name).result()
         for row in rows:
             before = row["baseline_seconds"]
             baseline = f"{row['baseline']}: {seconds(before)}" if before else row["baseline"] or ""
-            ratio = f"{before / row['seconds']:.2g}×" if before else ""
+            ratio = f"{before / row['seconds']:.3g}×" if before else ""
             cells = [row["work"], seconds(row["seconds"]), baseline, ratio, row["target"]]
             print("|", " | ".join([*cells, "yes" if row["met"] else "NO", row["note"]]), "|", flush=True)
             missed |= not row["met"]

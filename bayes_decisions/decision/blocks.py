@@ -17,7 +17,7 @@ from bayes_decisions.draws.layout import Layout
 #: Values in a block's largest array: few enough to stay in cache, enough to make Python's share small.
 BLOCK_VALUES = 2**19
 #: Draws copied at a time when they are not contiguous, so that each page read is used up while in cache.
-_TILE = 256
+_TILE = 512
 
 Window = dict[Hashable, slice]
 
@@ -191,9 +191,11 @@ def run_in_memory(job: Job, cases: Cases, threads: int | None = None) -> dict[st
                 results[name][tuple(window.values())] = values
         return window, totals
 
-    most = max(1, BLOCK_VALUES // job.width)
+    count, most = math.prod(layout.shape(layout.case_dims)), max(1, BLOCK_VALUES // job.width)
+    # Fewer, larger blocks leave threads less to wait for, where the input dwarfs them anyway.
+    most = min(2 * most, max(most, count // 80))
     if threads is None:
-        several = job.threaded and math.prod(layout.shape(layout.case_dims)) > 4 * most
+        several = job.threaded and count > 4 * most
         threads = count_threads() if several else 1
     for window, totals in map_in_order(work, cases.windows(most), threads):
         for name, values in totals.items():

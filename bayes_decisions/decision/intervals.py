@@ -82,8 +82,14 @@ def _linear_quantiles(values: np.ndarray, tail: float) -> np.ndarray:
     if high - low < 4:
         values.sort(axis=-1)
     else:
-        values.partition(high - 1, axis=-1)
-        values[..., : high - 1].partition(low + 1, axis=-1)
+        # Floats without a sign bit order as their bits do, and NumPy selects among integers faster.
+        keys = (
+            values.view(np.int64)
+            if values.dtype == np.float64 and values.view(np.int64).min(initial=0) == 0
+            else values
+        )
+        keys.partition(high - 1, axis=-1)
+        keys[..., : high - 1].partition(low + 1, axis=-1)
     below, above = values[..., : low + 1].max(axis=-1), values[..., high:].min(axis=-1)
     lower = below + fraction * (values[..., low + 1] - below)
     upper = above + fraction * (values[..., high - 1] - above)

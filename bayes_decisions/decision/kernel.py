@@ -139,7 +139,7 @@ class Assessment:
             losses = np.where(allowed[..., None], losses, np.inf)
         least = np.min(losses, axis=1, out=block.buffer("least", chosen.shape))
         spare = np.subtract(chosen, least, out=block.buffer("spare", chosen.shape))
-        evpi = spare.mean(axis=-1) if weights is None else np.vecdot(spare, weights)
+        evpi = spare.sum(axis=-1) / spare.shape[-1] if weights is None else np.vecdot(spare, weights)
         np.abs(least, out=spare)
         spare *= ROUNDING
         least += spare
@@ -210,9 +210,8 @@ def _each_action(weights: np.ndarray | None) -> np.ndarray | None:
 
 def _first_best(score: np.ndarray, slack: np.ndarray) -> np.ndarray:
     """The first action whose score is the least, but for rounding."""
-    least = score.argmin(axis=-1, keepdims=True)
-    allowance = np.maximum(slack, np.take_along_axis(slack, least, axis=-1))
-    return np.argmax(score <= np.take_along_axis(score, least, axis=-1) + allowance, axis=-1)
+    least = np.arange(len(score)), score.argmin(axis=-1), None
+    return (score <= score[least] + np.maximum(slack, slack[least])).argmax(axis=-1)
 
 
 def _extras(found: Evaluation, risk: np.ndarray, slack: np.ndarray, weights: np.ndarray | None) -> Fields:

@@ -6,7 +6,7 @@ import numpy as np
 
 from bayes_decisions.decision.blocks import Block
 from bayes_decisions.decision.losses import ROUNDING, pick
-from bayes_decisions.decision.monte_carlo import batch_errors, chain_gap, standard_error
+from bayes_decisions.decision.monte_carlo import batch_errors, chain_gap, may_differ, standard_error
 
 #: Values (case, draw) whose mean a reject rule compares with a limit (case).
 Comparison = tuple[np.ndarray, np.ndarray | float]
@@ -47,7 +47,8 @@ def margins(
     if contested.any():
         lead = pick(terms, second, block, "spare")
         lead -= own
-        error = standard_error(batch_errors(layout.by_chain(lead), in_order, chains, margin))
+        errors = batch_errors(layout.by_chain(lead), in_order, chains, margin)
+        error = standard_error(errors)
 
     gap = np.zeros(block.size)
 
@@ -59,7 +60,12 @@ def margins(
     if chains > 1 and layout.n_draws >= 4 * chains:
         behind = np.where(np.isfinite(rivals)[..., None], sums - sums[rows, best, None], np.inf).min(axis=-1)
         split = np.flatnonzero(behind.min(axis=-1) < -ROUNDING * abs(means[rows, best]))
-        measure(split, terms[split, behind[split].argmin(axis=-1)] - own[split])
+        rival = behind[split].argmin(axis=-1)
+        if split.size and weights is None:
+            # Most splits are near ties with the runner-up, whose batches show at once that the chains agree.
+            doubtful = (rival != second[split]) | may_differ(errors[split])
+            split, rival = split[doubtful], rival[doubtful]
+        measure(split, terms[split, rival] - own[split])
         for values, limit in rules:
             limits = np.broadcast_to(limit, block.size)
             excess = np.subtract(values, limits[:, None], out=block.buffer("spare", own.shape))

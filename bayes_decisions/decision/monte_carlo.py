@@ -70,6 +70,13 @@ def mean_error(series: np.ndarray, weights: np.ndarray | None, chains: int) -> n
     return standard_error(batch_errors(series, weights, chains, mean))
 
 
+def may_differ(errors: np.ndarray) -> np.ndarray:
+    """Whether the chains' sums of `errors` (case, chain, batch) spread more than independent batches explain."""
+    sums = errors.sum(axis=-1)
+    within = np.vecdot(errors, errors) - sums**2 / errors.shape[-1]
+    return ~((sums**2).sum(axis=-1) < 2 * within.sum(axis=-1))
+
+
 def chain_gap(series: np.ndarray, weights: np.ndarray | None, chains: int) -> np.ndarray:
     """By how many standard errors the chains on the two sides of zero differ in the mean of `series`.
 

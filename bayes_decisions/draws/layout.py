@@ -114,7 +114,12 @@ class Layout:
     def set_labels(self, dim: Hashable, labels: Sequence[Any]) -> None:
         """Declare a dim with its labels, such as the actions."""
         self.sizes[dim] = len(labels)
-        self.coords = self.coords.drop_vars([dim], errors="ignore").assign_coords({dim: label_array(labels)})
+        rest = self.coords.drop_vars([dim]) if dim in self.coords else self.coords
+        new = xr.Coordinates({dim: label_array(labels)})
+        # Joined directly: assign_coords would align them first, which costs more than deciding one case.
+        self.coords = xr.Coordinates(
+            {**rest.variables, **new.variables}, {**rest.xindexes, **new.xindexes}
+        ).to_dataset()
 
     def align(
         self,

@@ -16,6 +16,12 @@ def test_equal_tails_are_numpys_quantiles(size, prob):
     np.testing.assert_array_equal(Interval(prob).of(values, weights), expected)
 
 
+def test_equal_tails_of_draws_in_any_order():
+    rising = np.arange(4000.0)
+    values = np.stack([rising, rising[::-1], np.roll(rising, 3000), rising % 7, abs(rising - 3000), 0 * rising])
+    np.testing.assert_allclose(Interval().of(values), np.quantile(values, [0.055, 0.945], axis=-1).T)
+
+
 def test_the_highest_density_interval_of_an_exponential():
     values = stats.expon.ppf((np.arange(10_000) + 0.5) / 10_000)[::-1]
     np.testing.assert_allclose(Interval(0.9, "hdi").of(values), [0, np.log(10)], atol=2e-3)
