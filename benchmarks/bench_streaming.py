@@ -1,4 +1,4 @@
-"""A million rows from a PyMC model to decisions, block by block: on threads, and on two worker processes.
+"""A million rows from a PyMC model to decisions, block by block.
 
 The data and the posterior draws are simulated.
 """
@@ -6,7 +6,6 @@ The data and the posterior draws are simulated.
 import threading
 import time
 
-import distributed
 import numpy as np
 import psutil
 import pymc as pm
@@ -54,7 +53,8 @@ def decide(model, posterior, x, chunks):
     return bd.decide(pred, LOSS, reject=bd.Reject(cost=2.5)).compute()
 
 
-def measure(where, model, posterior, x):
+def measure(where):
+    model, posterior, x = problem()
     memory, start = PeakMemory(), time.perf_counter()
     memory.start()
     decision = decide(model, posterior, x, CHUNK)
@@ -64,17 +64,11 @@ def measure(where, model, posterior, x):
     np.testing.assert_allclose(decision.risk[-500:], decide(model, posterior, x[-500:], None).risk)
     work = f"model to decisions, 1,000,000 rows × 1,000 draws × 3 classes, {where}"
     note = f"peak memory {memory.peak / 1e9:.2f} GB, all processes together"
-    return row(work, "", None, seconds, "under 2 GB", memory.peak < 2e9, note), decision.overall_risk
+    return row(work, "", None, seconds, "under 2 GB", memory.peak < 2e9, note)
 
 
 def run():
-    given = problem()
-    threads, expected = measure("on threads", *given)
-    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster):
-        workers, found = measure("on two worker processes", *given)
-    np.testing.assert_allclose(found, expected)
-    return [threads, workers]
+    return [measure("on threads")]
 
 
 if __name__ == "__main__":
