@@ -87,7 +87,7 @@ def bind_rows(
 
     per_row = [name for name in needed if name in row_axes]
     if data is None:
-        tables = _training_tables(graph, programs, per_row, row_axes, dim, may_be_missing)
+        tables = _training_tables(graph, programs, per_row, row_axes, dim)
     else:
         tables = _new_tables(graph, programs, given, per_row, row_axes, dim, may_be_missing)
     hint = graph.n_rows if data is None and n is None else n
