@@ -14,7 +14,6 @@ from bayes_decisions.analysis.results import (
     check_free_names,
     in_memory,
     read_result,
-    read_seed,
     run_on_totals,
     with_dim,
 )
@@ -26,7 +25,7 @@ from bayes_decisions.decision.matrix_losses import MatrixLosses
 from bayes_decisions.decision.monte_carlo import mean_error
 from bayes_decisions.decision.problem import Problem
 from bayes_decisions.decision.result import Result
-from bayes_decisions.draws.checks import check_number
+from bayes_decisions.draws.checks import check_number, read_entropy
 from bayes_decisions.draws.names import CI_BOUND, REPLICATE
 from bayes_decisions.draws.weights import average, resample
 from bayes_decisions.errors import InputError
@@ -154,7 +153,7 @@ def simulate_loss(
     shape = layout.shape(layout.total_dims)
     numbers = xr.Variable(layout.total_dims, np.arange(math.prod(shape)).reshape(shape))
     problem = with_dim(problem.adding(**plan, **{"case number": numbers}), _SIMULATION, count)
-    kernel = Simulation(problem.losses, count, read_seed(random_seed), _is_joint(problem, joint))
+    kernel = Simulation(problem.losses, count, read_entropy(random_seed), _is_joint(problem, joint))
     outputs = {"loss": Output((_SIMULATION,), total=True)}
     total = in_memory(problem.run(kernel, outputs, depth=math.ceil(count / layout.n_draws)))["loss"]
 

@@ -13,10 +13,10 @@ from bayes_decisions.analysis.policies import Trial, on_every_case, read_trial, 
 from bayes_decisions.analysis.policy_losses import Scoring, expected, realised
 from bayes_decisions.analysis.truth import as_cases, state_codes
 from bayes_decisions.decision.intervals import Interval
-from bayes_decisions.decision.priors import read_count, read_rng
+from bayes_decisions.decision.priors import read_count
 from bayes_decisions.decision.reading import Options, one_of, read_matrix
 from bayes_decisions.decision.result import Decision, Result
-from bayes_decisions.draws.checks import check_finite, check_numeric, first_bad
+from bayes_decisions.draws.checks import check_finite, check_numeric, first_bad, read_rng
 from bayes_decisions.draws.classes import state_positions
 from bayes_decisions.draws.labels import label_array, read_labels
 from bayes_decisions.draws.layout import Layout

@@ -20,9 +20,9 @@ from bayes_decisions.decision.blocks import Block, Output
 from bayes_decisions.decision.intervals import BOUNDS, Interval
 from bayes_decisions.decision.losses import ROUNDING
 from bayes_decisions.decision.matrix_losses import MatrixLosses
-from bayes_decisions.decision.priors import read_count, read_rng
+from bayes_decisions.decision.priors import read_count
 from bayes_decisions.decision.probabilities import NAME, Probabilities, take
-from bayes_decisions.draws.checks import check_number, check_numeric
+from bayes_decisions.draws.checks import check_number, check_numeric, read_rng
 from bayes_decisions.draws.classes import read_class_source
 from bayes_decisions.draws.labels import as_array, check_unique
 from bayes_decisions.draws.memory import check_fits

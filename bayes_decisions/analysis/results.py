@@ -42,16 +42,6 @@ def check_free_names(layout: Layout, names: tuple[str, ...], function: str) -> N
             raise InputError(f"The decision has a dim {dim!r}, a name that the result of {function} needs. Rename it.")
 
 
-def read_seed(random_seed: Any) -> int:
-    """One number from which several streams can start alike."""
-    try:
-        return int(np.random.default_rng(random_seed).integers(2**63))
-    except (TypeError, ValueError) as error:
-        raise InputError(
-            f"random_seed must be a whole number, 0 or more, or a Generator; got {random_seed!r}."
-        ) from error
-
-
 def own_layout(problem: Problem) -> Layout:
     """A copy of the layout, which may learn dims and labels without changing the result that it came from."""
     layout = copy.copy(problem.cases.layout)

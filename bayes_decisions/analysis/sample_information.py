@@ -11,10 +11,10 @@ import xarray as xr
 
 from bayes_decisions.analysis.information import information_value, read_learner, stacked
 from bayes_decisions.analysis.pairing import Scalars, as_rows, on_draws, paired_params, read_params
-from bayes_decisions.analysis.results import as_dataset, check_free_names, read_seed
+from bayes_decisions.analysis.results import as_dataset, check_free_names
 from bayes_decisions.analysis.studies import BinomialStudy, Design, NormalStudy
 from bayes_decisions.decision.result import Decision
-from bayes_decisions.draws.checks import check_number
+from bayes_decisions.draws.checks import check_number, read_entropy
 from bayes_decisions.draws.labels import read_labels
 from bayes_decisions.draws.layout import Layout
 from bayes_decisions.errors import InputError, listing
@@ -100,7 +100,7 @@ def evsi(
     reach = (cases if population is None else check_number(population, "population", 0)) * _annuity(
         years, discount, delay
     )
-    data, seed = paired_params(params, decision._problem), read_seed(random_seed)
+    data, seed = paired_params(params, decision._problem), read_entropy(random_seed)
 
     found = [
         information_value(decision, _summaries(study, data, size, np.random.default_rng(seed), layout), "The study")

@@ -13,7 +13,7 @@ from bayes_decisions.decision.blocks import Block, Output
 from bayes_decisions.decision.matrix_losses import MatrixLosses
 from bayes_decisions.decision.probabilities import Probabilities, read_probabilities, take
 from bayes_decisions.decision.shares import by_state, named_states, read_shares
-from bayes_decisions.draws.checks import check_number, first_bad
+from bayes_decisions.draws.checks import check_number, first_bad, read_rng
 from bayes_decisions.draws.layout import Layout
 from bayes_decisions.draws.memory import check_fits
 from bayes_decisions.draws.names import ACTION, DIVERGENCES, SAMPLE_DIMS, STATE
@@ -189,14 +189,6 @@ def read_count(n_draws: Any) -> int:
     if not (count := check_number(n_draws, "n_draws", 1)).is_integer():
         raise InputError(f"n_draws must be a whole number; got {n_draws!r}.")
     return int(count)
-
-
-def read_rng(random_seed: Any) -> np.random.Generator:
-    """The generator that the user's seed stands for."""
-    try:
-        return np.random.default_rng(random_seed)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"random_seed must be a whole number from 0, or a Generator; got {random_seed!r}.") from error
 
 
 def _result_draws(layout: Layout, n_draws: Any, method: str) -> dict[Hashable, int]:

@@ -32,6 +32,19 @@ def check_number(value: Any, name: str, low: float = -np.inf, high: float = np.i
     return float(number)
 
 
+def read_rng(random_seed: Any) -> np.random.Generator:
+    """The generator that the user's seed stands for."""
+    try:
+        return np.random.default_rng(random_seed)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"random_seed must be a whole number from 0, or a Generator; got {random_seed!r}.") from error
+
+
+def read_entropy(random_seed: Any) -> int:
+    """One number from which all the random streams of a call are derived."""
+    return int(read_rng(random_seed).integers(2**63))
+
+
 def first_bad(array: xr.DataArray, bad: Any, offsets: Mapping[Hashable, int] | None = None) -> tuple[Any, str]:
     """The first value where `bad` holds, and its place as ``" at obs='a', draw=3"``.
 

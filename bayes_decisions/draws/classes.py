@@ -106,7 +106,7 @@ def read_classes(
     return Classes(values, "labels", given, _numeric_codes(meanings, isinstance(states, Mapping)))
 
 
-def check_same_states(have: Sequence[Any], known: Sequence[Any], name: str, *, subset: bool = False) -> None:
+def check_same_states(have: Sequence[Any], known: Sequence[Any], name: str) -> None:
     """Refuse draws whose states `have` are not the states `known` of the matrix called `name`."""
     for state in have:
         if state not in known:
@@ -115,7 +115,7 @@ def check_same_states(have: Sequence[Any], known: Sequence[Any], name: str, *, s
                 " Say what the codes mean with states=[...]." if isinstance(state, int) else ""
             )
             raise InputError(f"{name} has no row for state {state!r}; its states are {listing(known)}.{hint}")
-    if not subset and (spare := [state for state in known if state not in have]):
+    if spare := [state for state in known if state not in have]:
         raise InputError(
             f"{name} has a row for state {spare[0]!r}, which the draws lack; their states are {listing(have)}. "
             "Give both the same states."

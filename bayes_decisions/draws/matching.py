@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayes_decisions.draws.checks import read_rng
 from bayes_decisions.draws.containers import groups_of, is_trace
 from bayes_decisions.draws.source import GROUPS, find_sample_dims
 from bayes_decisions.errors import InputError, listing
@@ -49,7 +50,7 @@ def match_draws(draws: Any, like: Any, *, random_seed: Any = None, sample_dims: 
     have, need = math.prod(shape), math.prod(wanted)
     if not have or not need:
         raise InputError(f"{'like' if have else 'draws'} has no draws.")
-    rng = np.random.default_rng(random_seed)
+    rng = read_rng(random_seed)
     picks = rng.permutation(np.resize(rng.permutation(have), need)).reshape(wanted)
     bare = draws.drop_vars([name for name, coord in draws.coords.items() if set(coord.dims) & set(own)])
     temporary = {dim: f"{dim} before matching" for dim in own}

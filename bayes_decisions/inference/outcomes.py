@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 import xarray as xr
 
+from bayes_decisions.draws.checks import read_entropy
 from bayes_decisions.draws.labels import label_array
 from bayes_decisions.draws.names import ACTION, NODES, REPLICATE
 from bayes_decisions.errors import InputError, suggestion
@@ -14,7 +15,6 @@ from bayes_decisions.inference.forward import own_axes, read_count
 from bayes_decisions.inference.interventions import read_options
 from bayes_decisions.inference.posterior import read_posterior
 from bayes_decisions.inference.routes import Request, Route, choose_route, read_graph
-from bayes_decisions.inference.streams import read_entropy
 
 _METHODS = ("quadrature", "random")
 

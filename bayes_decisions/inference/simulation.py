@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 from scipy import special
 
+from bayes_decisions.draws.checks import read_entropy
 from bayes_decisions.draws.memory import check_fits
 from bayes_decisions.errors import InputError, ModelError, listing
 from bayes_decisions.inference import guards
@@ -29,7 +30,7 @@ from bayes_decisions.inference.joint import joint_density
 from bayes_decisions.inference.posterior import Posterior, read_posterior
 from bayes_decisions.inference.rows import bind_rows, data_names
 from bayes_decisions.inference.states import as_candidates, target_values
-from bayes_decisions.inference.streams import read_entropy, stream
+from bayes_decisions.inference.streams import stream
 from bayes_decisions.inference.variables import check_not_imputed, full_name
 
 

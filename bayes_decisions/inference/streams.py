@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from bayes_decisions.errors import InputError
 from bayes_decisions.inference import counts
 from bayes_decisions.inference.densities import Array
 
@@ -85,13 +84,3 @@ def stream(entropy: int, *key: int, coupled: bool = False) -> np.random.Generato
     """The generator for one `key`, such as a variable and a row, under a call's `entropy`."""
     bits = np.random.PCG64(np.random.SeedSequence(entropy, spawn_key=key))
     return CoupledGenerator(bits) if coupled else np.random.Generator(bits)
-
-
-def read_entropy(random_seed: Any) -> int:
-    """One number from which all the streams of a call are derived."""
-    try:
-        return int(np.random.default_rng(random_seed).integers(2**63))
-    except (TypeError, ValueError) as error:
-        raise InputError(
-            f"random_seed must be a non-negative integer or a numpy.random.Generator; got {random_seed!r}."
-        ) from error
