@@ -22,7 +22,7 @@ from bayes_decisions.files.sources import all_existing, existing
 if TYPE_CHECKING:
     import xarray as xr
 
-    from bayes_decisions.files.results import Writer
+    from bayes_decisions.files.export import Writer
 
 _PROGRAM = "bayes-decisions"
 #: The rows printed when a file takes them all.
@@ -109,7 +109,7 @@ def _run(arguments: argparse.Namespace) -> str:
 
 
 def _outputs(arguments: argparse.Namespace, inputs: list[Path]) -> list[tuple[Path, "Writer"]]:
-    from bayes_decisions.files.results import writer_for
+    from bayes_decisions.files.export import writer_for
 
     named = [("--out", Path(path)) for path in arguments.out]
     named += [("--report", Path(arguments.report))] if arguments.report is not None else []
@@ -126,13 +126,13 @@ def _outputs(arguments: argparse.Namespace, inputs: list[Path]) -> list[tuple[Pa
 def _report_writer(path: Path) -> "Writer":
     if path.suffix.lower() in (".csv", ".parquet", ".nc", ".pdf", ".xlsx", ".docx"):
         raise InputError(f"--report writes an HTML page, so {path} would mislead. End the name in .html.")
-    from bayes_decisions.report.page import write_report
+    from bayes_decisions.report.write_report import write_report
 
     return write_report
 
 
 def _decide(arguments: argparse.Namespace, draw_files: list[Path], loss_file: Path) -> "bd.Decision":
-    from bayes_decisions.draws.source import read_source
+    from bayes_decisions.inputs.draws import read_source
 
     rules = {"cost": arguments.reject_cost, "threshold": arguments.threshold}
     reject = bd.Reject(**rules) if any(rule is not None for rule in rules.values()) else None

@@ -248,7 +248,7 @@ def test_a_report_that_cannot_be_written_leaves_no_output(monkeypatch):
     def fail(result, path):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr("bayes_decisions.report.page.write_report", fail)
+    monkeypatch.setattr("bayes_decisions.report.write_report.write_report", fail)
     before = files()
     assert run("pred.nc --out out.csv --report r.html") == 1
     assert files() == before

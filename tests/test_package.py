@@ -10,8 +10,8 @@ import pytest
 import bayes_decisions as bd
 
 PACKAGE = Path(bd.__file__).parent
-LAYERS = {"errors": 0, "draws": 1, "losses": 2, "decision": 3, "inference": 4, "analysis": 5}
-LAYERS |= {"files": 6, "report": 6, "cli": 7, "__init__": 8}
+LAYERS = {"errors": 0, "stats": 1, "compute": 1, "inputs": 1, "losses": 2, "decision": 3, "inference": 4, "analysis": 5}
+LAYERS |= {"files": 6, "plots": 6, "report": 6, "cli": 7, "__init__": 8}
 
 
 def imports(path):

@@ -8,17 +8,17 @@ import pandas as pd
 import xarray as xr
 
 from bayes_decisions.analysis.results import own_layout
-from bayes_decisions.analysis.truth import as_cases, match_cases
 from bayes_decisions.decision.action_losses import VALUE
 from bayes_decisions.decision.blocks import Block
 from bayes_decisions.decision.optimum import Optimum
 from bayes_decisions.decision.problem import Problem
 from bayes_decisions.decision.result import Decision, Result
-from bayes_decisions.draws.checks import check_finite, check_numeric, first_bad
-from bayes_decisions.draws.classes import state_positions
-from bayes_decisions.draws.layout import Layout
-from bayes_decisions.draws.names import ACTION, REJECT
 from bayes_decisions.errors import InputError, listing, suggestion
+from bayes_decisions.inputs.checks import check_finite, check_numeric, first_bad
+from bayes_decisions.inputs.classes import state_positions
+from bayes_decisions.inputs.layout import Layout
+from bayes_decisions.inputs.names import ACTION, REJECT
+from bayes_decisions.inputs.truth import as_cases, match_cases
 
 #: Arrays over all cases: the ``"position"`` of the action, and whether the case is ``"rejected"``.
 #: For an `Optimum` also the action's value.

@@ -12,8 +12,8 @@ from bayes_decisions.decision.blocks import Cases, Job, Kernel, Output
 from bayes_decisions.decision.problem import Problem
 from bayes_decisions.decision.result import Decision, Result
 from bayes_decisions.decision.running import compute, run
-from bayes_decisions.draws.layout import Layout
 from bayes_decisions.errors import InputError
+from bayes_decisions.inputs.layout import Layout
 
 
 def read_result(result: Any, function: str) -> Result:

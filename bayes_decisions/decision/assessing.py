@@ -10,18 +10,18 @@ import numpy as np
 import xarray as xr
 
 from bayes_decisions.decision.blocks import Block, Cases, Job, Output
-from bayes_decisions.decision.intervals import BOUNDS, Interval
 from bayes_decisions.decision.kernel import Assessment, chosen_losses
 from bayes_decisions.decision.losses import Losses, draw_weights
 from bayes_decisions.decision.matrix_losses import MatrixLosses
 from bayes_decisions.decision.problem import Problem
 from bayes_decisions.decision.reject import REASONS, Reject, fill_capacity
 from bayes_decisions.decision.running import after, run
-from bayes_decisions.draws.labels import object_array
-from bayes_decisions.draws.names import ACTION, CI_BOUND, REJECT
-from bayes_decisions.draws.weights import resample
 from bayes_decisions.errors import InputError
+from bayes_decisions.inputs.labels import object_array
+from bayes_decisions.inputs.names import ACTION, CI_BOUND, REJECT
+from bayes_decisions.inputs.weights import resample
 from bayes_decisions.losses.criteria import ChanceConstraint, Criterion
+from bayes_decisions.stats.intervals import BOUNDS, Interval
 
 Fields = dict[str, xr.DataArray]
 

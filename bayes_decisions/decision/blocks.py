@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayes_decisions.decision.threads import count_threads, map_in_order
-from bayes_decisions.draws.layout import Layout
+from bayes_decisions.compute.threads import count_threads, map_in_order
+from bayes_decisions.inputs.layout import Layout
 
 #: Values in a block's largest array: few enough to stay in cache, enough to make Python's share small.
 BLOCK_VALUES = 2**19

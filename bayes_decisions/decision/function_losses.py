@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from bayes_decisions.compute.threads import SharedSetting
 from bayes_decisions.decision.blocks import Block, Cases
 from bayes_decisions.decision.losses import Losses, allowed_actions, of_action, replicate_chances
-from bayes_decisions.decision.threads import SharedSetting
-from bayes_decisions.draws.checks import check_finite, check_numeric, first_bad
-from bayes_decisions.draws.names import ACTION, REPLICATE
 from bayes_decisions.errors import InputError, listing
+from bayes_decisions.inputs.checks import check_finite, check_numeric, first_bad
+from bayes_decisions.inputs.names import ACTION, REPLICATE
 from bayes_decisions.losses.criteria import Atoms
 
 Outcome = xr.DataArray | xr.Dataset

@@ -6,17 +6,17 @@ import numpy as np
 
 from bayes_decisions.decision.blocks import Block, Cases, Output
 from bayes_decisions.decision.function_losses import FunctionLosses
-from bayes_decisions.decision.intervals import Interval
 from bayes_decisions.decision.losses import ROUNDING, Evaluation, Losses, allowed_actions, draw_weights, pick
 from bayes_decisions.decision.margins import Comparison, chain_sums, margins
 from bayes_decisions.decision.matrix_losses import MatrixLosses
 from bayes_decisions.decision.probing import check_reach
 from bayes_decisions.decision.reject import REASONS
-from bayes_decisions.draws.checks import check_finite
-from bayes_decisions.draws.names import ACTION, CI_BOUND, STATE
-from bayes_decisions.draws.weights import average
 from bayes_decisions.errors import InputError
+from bayes_decisions.inputs.checks import check_finite
+from bayes_decisions.inputs.names import ACTION, CI_BOUND, STATE
+from bayes_decisions.inputs.weights import average
 from bayes_decisions.losses.criteria import ChanceConstraint, Criterion
+from bayes_decisions.stats.intervals import Interval
 
 Fields = dict[str, np.ndarray]
 

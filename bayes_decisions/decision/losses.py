@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayes_decisions.decision.blocks import Block, Cases
-from bayes_decisions.draws.checks import check_finite, first_bad
-from bayes_decisions.draws.names import ACTION, REPLICATE
-from bayes_decisions.draws.weights import average, check_log_weights, check_replicate_weights, normalise
 from bayes_decisions.errors import InputError
+from bayes_decisions.inputs.checks import check_finite, first_bad
+from bayes_decisions.inputs.names import ACTION, REPLICATE
+from bayes_decisions.inputs.weights import average, check_log_weights, check_replicate_weights, normalise
 from bayes_decisions.losses.criteria import Atoms, ChanceConstraint, Criterion
 
 #: Relative error allowed for float64 arithmetic, when two risks are compared.

@@ -6,7 +6,7 @@ import numpy as np
 
 from bayes_decisions.decision.blocks import Block
 from bayes_decisions.decision.losses import ROUNDING, pick
-from bayes_decisions.decision.monte_carlo import batch_errors, chain_gap, may_differ, standard_error
+from bayes_decisions.stats.monte_carlo import batch_errors, chain_gap, may_differ, standard_error
 
 #: Values (case, draw) whose mean a reject rule compares with a limit (case).
 Comparison = tuple[np.ndarray, np.ndarray | float]

@@ -17,10 +17,10 @@ from bayes_decisions.decision.losses import (
     replicate_chances,
     replicate_noise,
 )
-from bayes_decisions.draws.checks import RANGE_TOLERANCE, SUM_TOLERANCE, check_finite, check_probabilities
-from bayes_decisions.draws.classes import check_labels, state_positions
-from bayes_decisions.draws.names import ACTION, REPLICATE, STATE
-from bayes_decisions.draws.weights import average
+from bayes_decisions.inputs.checks import RANGE_TOLERANCE, SUM_TOLERANCE, check_finite, check_probabilities
+from bayes_decisions.inputs.classes import check_labels, state_positions
+from bayes_decisions.inputs.names import ACTION, REPLICATE, STATE
+from bayes_decisions.inputs.weights import average
 from bayes_decisions.losses.criteria import Atoms, Criterion
 
 

@@ -10,13 +10,13 @@ import xarray as xr
 
 from bayes_decisions.decision.action_losses import VALUE, ActionLosses
 from bayes_decisions.decision.assessing import Fields, assess
-from bayes_decisions.decision.doubts import count_cases
+from bayes_decisions.decision.diagnostics import count_cases
 from bayes_decisions.decision.problem import Problem
 from bayes_decisions.decision.result import Field, Result
 from bayes_decisions.decision.search.kernel import SearchRules, search
-from bayes_decisions.draws.checks import check_finite, check_numeric
-from bayes_decisions.draws.names import ACTION
 from bayes_decisions.errors import InputError
+from bayes_decisions.inputs.checks import check_finite, check_numeric
+from bayes_decisions.inputs.names import ACTION
 
 #: Fields that compare finitely many actions.
 _COMPARISONS = ("prob_best", "evpi", "margin", "margin_mcse", "too_close")

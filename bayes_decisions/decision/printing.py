@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayes_decisions.decision.doubts import count_cases
+from bayes_decisions.decision.diagnostics import count_cases
 from bayes_decisions.decision.tables import (
     as_given,
     bounds_as_given,
@@ -19,8 +19,8 @@ from bayes_decisions.decision.tables import (
     score_name,
     summary,
 )
-from bayes_decisions.draws.names import ACTION, REJECT, REPLICATE
 from bayes_decisions.errors import plain
+from bayes_decisions.inputs.names import ACTION, REJECT, REPLICATE
 
 if TYPE_CHECKING:
     from bayes_decisions.decision.result import Result

@@ -9,18 +9,18 @@ import numpy as np
 import xarray as xr
 
 from bayes_decisions.decision.blocks import Block, Cases, Job, Kernel, Output
-from bayes_decisions.decision.doubts import trace_doubts
+from bayes_decisions.decision.diagnostics import trace_doubts
 from bayes_decisions.decision.losses import draw_weights
 from bayes_decisions.decision.matrix_losses import MatrixLosses
 from bayes_decisions.decision.running import run
-from bayes_decisions.draws.checks import check_numeric
-from bayes_decisions.draws.classes import Classes, _summing_dims, read_class_source, read_classes
-from bayes_decisions.draws.labels import as_dims
-from bayes_decisions.draws.layout import Layout
-from bayes_decisions.draws.names import ACTION, REPLICATE, STATE
-from bayes_decisions.draws.source import Source
-from bayes_decisions.draws.weights import average, read_log_weights
 from bayes_decisions.errors import InputError, warn
+from bayes_decisions.inputs.checks import check_numeric
+from bayes_decisions.inputs.classes import Classes, _summing_dims, read_class_source, read_classes
+from bayes_decisions.inputs.draws import Source
+from bayes_decisions.inputs.labels import as_dims
+from bayes_decisions.inputs.layout import Layout
+from bayes_decisions.inputs.names import ACTION, REPLICATE, STATE
+from bayes_decisions.inputs.weights import average, read_log_weights
 
 NAME = "probabilities"
 

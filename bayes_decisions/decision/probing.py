@@ -15,8 +15,8 @@ import xarray as xr
 
 from bayes_decisions.decision.blocks import BLOCK_VALUES, Block, Cases, Window
 from bayes_decisions.decision.function_losses import Call, FunctionLosses
-from bayes_decisions.draws.names import REPLICATE
 from bayes_decisions.errors import InputError, warn
+from bayes_decisions.inputs.names import REPLICATE
 
 #: Actions whose calls are examined closely. More are most likely values in one formula.
 _EXAMINED = 8

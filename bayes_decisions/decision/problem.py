@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayes_decisions.compute.memory import check_fits
 from bayes_decisions.decision.blocks import Block, Cases, Job, Kernel, Output
 from bayes_decisions.decision.losses import Losses, allowed_actions, draw_weights
 from bayes_decisions.decision.running import run
-from bayes_decisions.draws.memory import check_fits
-from bayes_decisions.draws.names import ACTION
-from bayes_decisions.draws.weights import resample
+from bayes_decisions.inputs.names import ACTION
+from bayes_decisions.inputs.weights import resample
 
 
 @dataclass(frozen=True)

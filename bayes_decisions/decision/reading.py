@@ -15,14 +15,14 @@ from bayes_decisions.decision.matrix_losses import MatrixLosses
 from bayes_decisions.decision.probing import fit_blocks, joined_nodes
 from bayes_decisions.decision.problem import Problem
 from bayes_decisions.decision.reject import Reject
-from bayes_decisions.draws.checks import check_finite, check_numeric, first_bad
-from bayes_decisions.draws.classes import check_same_states, read_class_source, read_classes
-from bayes_decisions.draws.labels import as_dims, read_labels
-from bayes_decisions.draws.layout import Layout
-from bayes_decisions.draws.names import ACTION, REPLICATE, STATE
-from bayes_decisions.draws.source import Source, is_labelled, read_source, read_table
-from bayes_decisions.draws.weights import read_log_weights
 from bayes_decisions.errors import InputError, listing, suggestion
+from bayes_decisions.inputs.checks import check_finite, check_numeric, first_bad
+from bayes_decisions.inputs.classes import check_same_states, read_class_source, read_classes
+from bayes_decisions.inputs.draws import Source, is_labelled, read_source, read_table
+from bayes_decisions.inputs.labels import as_dims, read_labels
+from bayes_decisions.inputs.layout import Layout
+from bayes_decisions.inputs.names import ACTION, REPLICATE, STATE
+from bayes_decisions.inputs.weights import read_log_weights
 from bayes_decisions.losses.functions import Linex, Minkowski, Pinball
 from bayes_decisions.losses.matrix import LossMatrix
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from bayes_decisions.draws.checks import check_number
-from bayes_decisions.draws.labels import as_array
 from bayes_decisions.errors import InputError
+from bayes_decisions.inputs.checks import check_number
+from bayes_decisions.inputs.labels import as_array
 
 #: Why a case was rejected, by code. The first that applies is given.
 REASONS = ("", "infeasible", "flagged", "threshold", "min_prob_best", "cost", "max_risk")

@@ -11,15 +11,15 @@ import xarray as xr
 from bayes_decisions.decision import printing, tables
 from bayes_decisions.decision.assessing import Fields, Rules, with_choice
 from bayes_decisions.decision.blocks import Block, Output
-from bayes_decisions.decision.doubts import field_doubts, trace_doubts
+from bayes_decisions.decision.diagnostics import field_doubts, trace_doubts
 from bayes_decisions.decision.kernel import chosen_losses
 from bayes_decisions.decision.losses import Losses, draw_weights
 from bayes_decisions.decision.problem import Problem
 from bayes_decisions.decision.reject import Reject
 from bayes_decisions.decision.running import compute
-from bayes_decisions.draws.names import ACTION
-from bayes_decisions.draws.weights import resample
 from bayes_decisions.errors import warn
+from bayes_decisions.inputs.names import ACTION
+from bayes_decisions.inputs.weights import resample
 from bayes_decisions.losses.criteria import Criterion
 
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from bayes_decisions.compute.threads import one_blas_thread
 from bayes_decisions.decision.blocks import Cases, Job, run_in_memory
-from bayes_decisions.decision.threads import one_blas_thread
 
 #: Seconds of work before a progress bar appears.
 _PATIENCE = 2.0

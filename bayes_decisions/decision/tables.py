@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_decisions.draws.labels import object_array
-from bayes_decisions.draws.names import ACTION
 from bayes_decisions.errors import InputError, listing
+from bayes_decisions.inputs.labels import object_array
+from bayes_decisions.inputs.names import ACTION
 
 if TYPE_CHECKING:
     from bayes_decisions.decision.result import Result

@@ -10,7 +10,7 @@ import xarray as xr
 
 from bayes_decisions.errors import InputError, listing, plain, require
 from bayes_decisions.files.columns import groups_from
-from bayes_decisions.files.layout import split_lines, tidy
+from bayes_decisions.files.table_position import split_lines, tidy
 from bayes_decisions.files.text_tables import read_frame
 from bayes_decisions.files.typed_numbers import figure
 

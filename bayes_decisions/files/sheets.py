@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from bayes_decisions.errors import InputError, listing, require, suggestion
-from bayes_decisions.files.layout import Row, rows_of, split_lines, tidy
 from bayes_decisions.files.sources import kind_of, read_text
+from bayes_decisions.files.table_position import Row, rows_of, split_lines, tidy
 
 MOST_BYTES = 5_000_000
 MOST_CELLS = 100_000

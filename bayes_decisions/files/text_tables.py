@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_decisions.errors import InputError
-from bayes_decisions.files.layout import SAMPLE_ROWS, Row, header_position, rows_of, tidy
+from bayes_decisions.files.table_position import SAMPLE_ROWS, Row, header_position, rows_of, tidy
 from bayes_decisions.files.typed_numbers import decimal_mark, figure, two_readings
 
 #: What stands for a missing value in a column of numbers. It is read as NaN, which decisions refuse.

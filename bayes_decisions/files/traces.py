@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 import xarray as xr
 
-from bayes_decisions.draws.names import DIVERGENCES, NODES
 from bayes_decisions.errors import InputError, listing, require, suggestion
 from bayes_decisions.files.sources import kind_of
+from bayes_decisions.inputs.names import DIVERGENCES, NODES
 
 Chunks = Literal["auto"] | Mapping[str, int] | None
 _ENGINES = {"netcdf4": "h5netcdf", "netcdf3": "scipy", "zarr": "zarr"}

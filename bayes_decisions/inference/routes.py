@@ -8,16 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayes_decisions.draws.names import NodeKind
 from bayes_decisions.errors import InputError, ModelError, listing
-from bayes_decisions.inference import guards
-from bayes_decisions.inference.blocks import Kernel
-from bayes_decisions.inference.conditioning import conditional, support_program
 from bayes_decisions.inference.engine.program import Program
-from bayes_decisions.inference.families import family_name
-from bayes_decisions.inference.forward import Plan, check_not_own_parent, descendants, is_whole
-from bayes_decisions.inference.graph import ModelGraph
-from bayes_decisions.inference.interventions import (
+from bayes_decisions.inference.model import guards
+from bayes_decisions.inference.model.graph import ModelGraph
+from bayes_decisions.inference.model.interventions import (
     Actions,
     Options,
     bind_actions,
@@ -26,10 +21,15 @@ from bayes_decisions.inference.interventions import (
     find_copies,
     set_inputs,
 )
-from bayes_decisions.inference.joint import Joint, joint_density
-from bayes_decisions.inference.posterior import Posterior
-from bayes_decisions.inference.replicates import Quadrature, Sampler, parameter_program, pilot
-from bayes_decisions.inference.rows import Rows, bind_rows, data_names, place_of
+from bayes_decisions.inference.model.joint_density import Joint, joint_density
+from bayes_decisions.inference.model.new_rows import Rows, bind_rows, data_names, place_of
+from bayes_decisions.inference.model.posterior import Posterior
+from bayes_decisions.inference.quadrature.conditioning import conditional, support_program
+from bayes_decisions.inference.quadrature.families import family_name
+from bayes_decisions.inference.row_blocks import Kernel
+from bayes_decisions.inference.sampling.forward import Plan, check_not_own_parent, descendants, is_whole
+from bayes_decisions.inference.sampling.replicates import Quadrature, Sampler, parameter_program, pilot
+from bayes_decisions.inputs.names import NodeKind
 
 _USUAL, _FEWEST_NODES = 64, 8
 

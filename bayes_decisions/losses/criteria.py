@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayes_decisions.draws.checks import check_number
-from bayes_decisions.draws.weights import average
 from bayes_decisions.errors import InputError
+from bayes_decisions.inputs.checks import check_number
+from bayes_decisions.inputs.weights import average
 
 
 @dataclass(frozen=True)

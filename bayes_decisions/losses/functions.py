@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_decisions.draws.checks import check_finite, check_number, check_numeric, first_bad
-from bayes_decisions.draws.labels import UNNAMED, from_pandas
-from bayes_decisions.draws.layout import Layout
-from bayes_decisions.draws.names import ACTION, REPLICATE, SAMPLE_DIMS
 from bayes_decisions.errors import InputError
+from bayes_decisions.inputs.checks import check_finite, check_number, check_numeric, first_bad
+from bayes_decisions.inputs.labels import UNNAMED, from_pandas
+from bayes_decisions.inputs.layout import Layout
+from bayes_decisions.inputs.names import ACTION, REPLICATE, SAMPLE_DIMS
 
 
 class LossFunction:

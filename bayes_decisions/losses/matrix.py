@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_decisions.draws.checks import check_finite, check_number, check_numeric, first_bad
-from bayes_decisions.draws.labels import (
+from bayes_decisions.errors import InputError, listing, plain, suggestion
+from bayes_decisions.inputs.checks import check_finite, check_number, check_numeric, first_bad
+from bayes_decisions.inputs.labels import (
     UNNAMED,
     check_unique,
     from_pandas,
@@ -17,8 +18,7 @@ from bayes_decisions.draws.labels import (
     reordering,
     same_labels,
 )
-from bayes_decisions.draws.names import ACTION, REJECT, SAMPLE_DIMS, STATE
-from bayes_decisions.errors import InputError, listing, plain, suggestion
+from bayes_decisions.inputs.names import ACTION, REJECT, SAMPLE_DIMS, STATE
 
 Cells = dict[tuple[int, int], xr.DataArray]
 

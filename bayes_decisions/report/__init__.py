@@ -1,1 +1,1 @@
-"""Plots and the HTML report."""
+"""The HTML report."""

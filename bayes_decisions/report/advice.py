@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from bayes_decisions.decision.tables import as_given, bounds_as_given
+from bayes_decisions.plots.picking import Picked
+from bayes_decisions.plots.wording import counted, portion, rounded
 from bayes_decisions.report.facts import REFER, Facts
 from bayes_decisions.report.markup import Html, bar, chart, folded, join, name, note, p, quoted, table, tag
-from bayes_decisions.report.picking import Picked
 from bayes_decisions.report.referrals import reason
-from bayes_decisions.report.wording import counted, portion, rounded
 
 #: Actions, and points of a sweep, that a chart or a table holds.
 _MOST, _SETTINGS = 15, 11

@@ -8,14 +8,14 @@ from bayes_decisions.decision.action_losses import FormulaLosses
 from bayes_decisions.decision.blocks import Block
 from bayes_decisions.decision.losses import draw_weights
 from bayes_decisions.decision.optimum import Optimum
-from bayes_decisions.draws.weights import average
+from bayes_decisions.inputs.weights import average
 from bayes_decisions.losses.functions import Minkowski
+from bayes_decisions.plots.picking import CaseDraws, one_case
+from bayes_decisions.plots.risk_curves import actions_to_try, amount_place, in_one_case
+from bayes_decisions.plots.wording import as_typed, counted, rounded
 from bayes_decisions.report.facts import Facts
 from bayes_decisions.report.markup import Html, join, note, p, table, tag
-from bayes_decisions.report.picking import CaseDraws, one_case
 from bayes_decisions.report.precision import series_error
-from bayes_decisions.report.trials import actions_to_try, amount_place, in_one_case
-from bayes_decisions.report.wording import as_typed, counted, rounded
 
 #: The parameters of the built-in losses that are costs, by what they mean.
 _COSTS = {"under": "Cost of a unit too few", "over": "Cost of a unit too many", "a": "Lopsidedness, a"}

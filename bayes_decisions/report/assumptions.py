@@ -14,16 +14,16 @@ from bayes_decisions.decision.blocks import Block
 from bayes_decisions.decision.function_losses import FunctionLosses
 from bayes_decisions.decision.optimum import Optimum
 from bayes_decisions.decision.tables import as_given
-from bayes_decisions.draws.names import ACTION, REPLICATE
 from bayes_decisions.errors import InputError
+from bayes_decisions.inputs.names import ACTION, REPLICATE
 from bayes_decisions.losses.criteria import ChanceConstraint, CVaR, Entropic
 from bayes_decisions.losses.functions import Linex, LossFunction, Minkowski, Pinball
 from bayes_decisions.losses.matrix import LossMatrix
+from bayes_decisions.plots.picking import CaseDraws, one_case
+from bayes_decisions.plots.risk_curves import in_one_case
+from bayes_decisions.plots.wording import as_typed, counted, last_place, rounded, shortened
 from bayes_decisions.report.facts import Facts
 from bayes_decisions.report.markup import Html, bullets, folded, join, name, note, p, quoted, table, tag
-from bayes_decisions.report.picking import CaseDraws, one_case
-from bayes_decisions.report.trials import in_one_case
-from bayes_decisions.report.wording import as_typed, counted, last_place, rounded, shortened
 
 #: Rows and columns of a table of losses.
 _MOST = 30

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayes_decisions.analysis.sensitivity import loss_ranges, switch_points
+from bayes_decisions.analysis.sensitivity.switch_points import loss_ranges, switch_points
 from bayes_decisions.decision.matrix_losses import MatrixLosses
 from bayes_decisions.decision.result import Decision
-from bayes_decisions.draws.names import ACTION, REJECT, STATE
+from bayes_decisions.inputs.names import ACTION, REJECT, STATE
 from bayes_decisions.losses.matrix import LossMatrix
+from bayes_decisions.plots.picking import spaced
+from bayes_decisions.plots.wording import as_typed, counted, rounded
 from bayes_decisions.report.facts import REFER, Facts
 from bayes_decisions.report.markup import Html, bullets, join, name, note, p, quoted, table, tag
-from bayes_decisions.report.picking import spaced
-from bayes_decisions.report.wording import as_typed, counted, rounded
 
 #: Rows of a table of entries or of switches.
 _MOST = 10

@@ -10,11 +10,11 @@ from bayes_decisions.decision.optimum import Optimum
 from bayes_decisions.decision.result import Decision, Result
 from bayes_decisions.decision.tables import as_given, bounds_as_given, case_index
 from bayes_decisions.losses.criteria import ChanceConstraint
+from bayes_decisions.plots.picking import Picked, spaced
+from bayes_decisions.plots.risk_curves import safe_roundings
+from bayes_decisions.plots.wording import as_typed, chance, given_as, label_text, rounded
 from bayes_decisions.report.markup import Html, join, name, tag
-from bayes_decisions.report.picking import Picked, spaced
 from bayes_decisions.report.precision import Errors, case_errors, overall_errors
-from bayes_decisions.report.trials import safe_roundings
-from bayes_decisions.report.wording import as_typed, chance, given_as, label_text, rounded
 
 REFER = "Refer to a person"
 #: Up to this many cases are each told in full.

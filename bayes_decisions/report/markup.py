@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bayes_decisions.report.wording import label_text, shortened
+from bayes_decisions.plots.wording import label_text, shortened
 
 #: Characters of a label that are shown.
 _LONGEST = 200

@@ -8,11 +8,11 @@ import numpy as np
 from bayes_decisions.decision.blocks import Block
 from bayes_decisions.decision.losses import draw_weights
 from bayes_decisions.decision.matrix_losses import MatrixLosses
-from bayes_decisions.decision.monte_carlo import mean_error
 from bayes_decisions.decision.result import Result
-from bayes_decisions.draws.layout import Layout
-from bayes_decisions.draws.weights import average
-from bayes_decisions.report.picking import Picked, blocks_of
+from bayes_decisions.inputs.layout import Layout
+from bayes_decisions.inputs.weights import average
+from bayes_decisions.plots.picking import Picked, blocks_of
+from bayes_decisions.stats.monte_carlo import mean_error
 
 
 @dataclass(frozen=True)

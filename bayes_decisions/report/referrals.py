@@ -4,9 +4,9 @@ import numpy as np
 
 from bayes_decisions.decision.reject import REASONS
 from bayes_decisions.decision.tables import as_given
+from bayes_decisions.plots.wording import as_typed, counted, portion
 from bayes_decisions.report.facts import Facts
 from bayes_decisions.report.markup import Html, bullets, folded, join, p, table, tag
-from bayes_decisions.report.wording import as_typed, counted, portion
 
 _NAMES = {
     "infeasible": "No safe action",

@@ -9,7 +9,7 @@ import pytest
 import xarray as xr
 
 import bayes_decisions as bd
-from bayes_decisions.decision.threads import count_threads
+from bayes_decisions.compute.threads import count_threads
 from tests.decision.examples import LOSS, STATES, assert_same, over_cases, probabilities
 
 P = probabilities(cases=11, draws=60)

@@ -9,8 +9,8 @@ import pytensor.tensor as pt
 import pytest
 from pytensor.compile.mode import Mode
 
-from bayes_decisions.inference.graph import ModelGraph
-from bayes_decisions.inference.posterior import read_posterior
+from bayes_decisions.inference.model.graph import ModelGraph
+from bayes_decisions.inference.model.posterior import read_posterior
 from tests.inference.by_hand import DRAWS, posterior
 
 rng = np.random.default_rng(6)

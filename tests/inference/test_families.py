@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bayes_decisions.inference.densities import offsets
-from bayes_decisions.inference.families import FAMILIES
+from bayes_decisions.inference.quadrature.densities import offsets
+from bayes_decisions.inference.quadrature.families import FAMILIES
 
 DRAWS = 2000
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bayes_decisions.inference.densities import even_ticks, offsets
-from bayes_decisions.inference.grid import Bounds, continuous_grid, count_grid, sample_grid
+from bayes_decisions.inference.quadrature.densities import even_ticks, offsets
+from bayes_decisions.inference.quadrature.grid import Bounds, continuous_grid, count_grid, sample_grid
 
 DRAWS = 50
 LINE = (-np.inf, np.inf)

@@ -9,8 +9,8 @@ from distributed import Client, LocalCluster
 from scipy import stats
 
 from bayes_decisions import InputError, predict_proba
-from bayes_decisions.draws import memory
-from bayes_decisions.inference import blocks
+from bayes_decisions.compute import memory
+from bayes_decisions.inference import row_blocks as blocks
 from bayes_decisions.inference.engine import program
 from tests.inference.by_hand import DRAWS, assert_bayes, posterior
 

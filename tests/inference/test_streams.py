@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bayes_decisions.inference.counts import listed_quantile
-from bayes_decisions.inference.streams import stream
+from bayes_decisions.inference.quadrature.counts import listed_quantile
+from bayes_decisions.inference.sampling.streams import stream
 
 CASES = [
     *[("poisson", (rate,), stats.poisson(rate)) for rate in (0.005, 3, 1e7)],

@@ -11,8 +11,8 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 import bayes_decisions as bd
-from bayes_decisions.draws.layout import Layout
-from bayes_decisions.report import page as page_module
+from bayes_decisions.inputs.layout import Layout
+from bayes_decisions.report import write_report as page_module
 from bayes_decisions.report.precision import bound_error
 from tests.report.problems import LOSS, STATES, UNIFORM, UTILITY, chances, diagnose, points, priced
 from tests.report.reading import number

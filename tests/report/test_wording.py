@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bayes_decisions.report.wording import chance, label_text, portion, rounded
+from bayes_decisions.plots.wording import chance, label_text, portion, rounded
 from tests.report.reading import number
 
 

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
+from bayes_decisions.compute.threads import one_blas_thread
 from bayes_decisions.decision.action_losses import ActionLosses, FormulaLosses, finer_block, finite_outcomes
 from bayes_decisions.decision.assessing import Rules
 from bayes_decisions.decision.blocks import BLOCK_VALUES, Block, Job, Output
@@ -24,10 +25,9 @@ from bayes_decisions.decision.search.shortcuts import LONG, Shortcuts, beside_ou
 from bayes_decisions.decision.search.smoothing import smoothed, smoothed_pool
 from bayes_decisions.decision.search.stability import choice_error
 from bayes_decisions.decision.search.trials import NeedsDraws, Trials
-from bayes_decisions.decision.threads import one_blas_thread
-from bayes_decisions.draws.checks import first_bad
-from bayes_decisions.draws.layout import Layout
 from bayes_decisions.errors import InputError
+from bayes_decisions.inputs.checks import first_bad
+from bayes_decisions.inputs.layout import Layout
 from bayes_decisions.losses.criteria import ChanceConstraint, Criterion
 from bayes_decisions.losses.functions import Linex
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from bayes_decisions.decision.blocks import BLOCK_VALUES, Block
 from bayes_decisions.decision.losses import draw_weights, replicate_chances
-from bayes_decisions.decision.monte_carlo import mean_error
 from bayes_decisions.decision.search.nodes import POOLED, pool_nodes
-from bayes_decisions.draws.names import REPLICATE
-from bayes_decisions.draws.weights import average
+from bayes_decisions.inputs.names import REPLICATE
+from bayes_decisions.inputs.weights import average
+from bayes_decisions.stats.monte_carlo import mean_error
 
 #: Rounding allowed in a sum of shares.
 _SLACK = 1e-12

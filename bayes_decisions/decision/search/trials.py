@@ -23,9 +23,9 @@ from bayes_decisions.decision.search.enclosures import Enclosure, ends
 from bayes_decisions.decision.search.objective import Objective
 from bayes_decisions.decision.search.sample import Pool
 from bayes_decisions.decision.search.scanning import Range
-from bayes_decisions.draws.checks import first_bad
-from bayes_decisions.draws.names import ACTION, REPLICATE
 from bayes_decisions.errors import InputError
+from bayes_decisions.inputs.checks import first_bad
+from bayes_decisions.inputs.names import ACTION, REPLICATE
 from bayes_decisions.losses.criteria import Criterion
 
 Loss = Callable[[np.ndarray], np.ndarray]

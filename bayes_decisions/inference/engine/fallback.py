@@ -9,7 +9,7 @@ from pytensor.graph.basic import Apply
 from pytensor.graph.op import HasInnerGraph
 
 from bayes_decisions.errors import InputError
-from bayes_decisions.inference.symbolic import without_compiling
+from bayes_decisions.inference.model.symbolic import without_compiling
 
 
 class UnsupportedError(Exception):

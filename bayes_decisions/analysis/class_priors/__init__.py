@@ -1,0 +1,1 @@
+"""Correcting for other class shares, and estimating them."""

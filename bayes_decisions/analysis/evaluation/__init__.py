@@ -1,0 +1,1 @@
+"""How good a policy is: against a baseline, against the truth, and at best."""

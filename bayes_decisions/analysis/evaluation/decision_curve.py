@@ -1,0 +1,206 @@
+"""Decision curve analysis: the net benefit of treating by a model, over the thresholds that people may hold."""
+
+import functools
+from collections.abc import Hashable, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+import xarray as xr
+
+from bayes_decisions.analysis.class_priors.shift_prior import read_count
+from bayes_decisions.analysis.evaluation.events import (
+    event_position,
+    read_event_classes,
+    read_events,
+    warn_if_reversed,
+)
+from bayes_decisions.compute.memory import check_fits
+from bayes_decisions.decision.blocks import Block, Output
+from bayes_decisions.decision.losses import ROUNDING
+from bayes_decisions.decision.matrix_losses import MatrixLosses
+from bayes_decisions.decision.probabilities import NAME, Probabilities, take
+from bayes_decisions.errors import InputError, listing
+from bayes_decisions.inputs.checks import check_number, check_numeric, read_rng
+from bayes_decisions.inputs.classes import read_class_source
+from bayes_decisions.inputs.labels import as_array, check_unique
+from bayes_decisions.inputs.names import CI_BOUND, STATE
+from bayes_decisions.inputs.weights import normalise
+from bayes_decisions.stats.bootstrap import dirichlet
+from bayes_decisions.stats.intervals import BOUNDS, Interval
+
+STRATEGIES = ["model", "all", "none"]
+
+
+def decision_curve(
+    probabilities: Any,
+    truth: Any = None,
+    *,
+    thresholds: Any,
+    prevalence: float | None = None,
+    harm: float = 0.0,
+    event: Any = None,
+    ci_prob: float = 0.89,
+    ci_kind: Literal["eti", "hdi"] = "eti",
+    n_draws: int = 4000,
+    random_seed: Any = None,
+    var_name: str | None = None,
+    group: str | None = None,
+    states: Any = None,
+    state_dim: Hashable = None,
+    sample_dims: str | Sequence[Hashable] | None = None,
+    log_weights: Any = None,
+) -> xr.Dataset:
+    """The net benefit of treating by the model, against treating all and treating none.
+
+    At a threshold t, a case is treated where its posterior mean probability of the event is at or above t. The net
+    benefit is ``TP - FP * t / (1 - t) - harm``, with TP and FP the shares of all cases that are treated rightly and
+    needlessly. The treated cases are the same in every draw.
+
+    Parameters
+    ----------
+    probabilities
+        Those of two classes, in any form that `decide` takes, or those of the event alone.
+    truth : array, Series or DataArray, optional
+        States, or 0/1 or booleans with 1 the event. With it, the band is a Bayesian bootstrap over the cases.
+        Without it, the curve is what the model expects for these cases, and the band is over its draws.
+    thresholds : array
+        At least 0 and below 1.
+    prevalence : float, optional
+        The event's share in the population, where the cases do not show it, as in a case-control study. It
+        reweights events and others; to correct the probabilities too, call `shift_prior` first.
+    harm : float
+        The cost of using the model on one case, in true positives.
+    event : label, optional
+        The state that treatment is for. By default the second of `states`, else of the probabilities' own states;
+        ``attrs["event"]`` says which it was.
+    ci_prob, ci_kind, n_draws, random_seed : optional
+        The band's level and kind, and the bootstrap's draws and seed.
+    var_name, group, states, state_dim, sample_dims, log_weights : optional
+        How to read the probabilities, as in `decide`.
+
+    Returns
+    -------
+    Dataset
+        ``net_benefit`` (strategy, threshold) with its ``interval``, and the share ``treated`` by the model. Without
+        truth, the interval is NaN for point probabilities and under weights that vary by case.
+
+    Examples
+    --------
+    >>> curve = decision_curve([0.1, 0.3, 0.6, 0.9], [0, 1, 0, 1], thresholds=[0.2])
+    >>> curve.net_benefit.values.ravel().tolist()
+    [0.4375, 0.375, 0.0]
+    """
+    interval, cuts = Interval(ci_prob, ci_kind), _read_thresholds(thresholds)
+    harm, n_draws = check_number(harm, "harm", 0), read_count(n_draws)
+    if prevalence is not None and not 0 < (prevalence := check_number(prevalence, "prevalence")) < 1:
+        raise InputError(f"prevalence must lie strictly between 0 and 1; got {prevalence!r}.")
+    source = read_class_source(probabilities, var_name=var_name, group=group, sample_dims=sample_dims, name=NAME)
+    found, states = read_event_classes(source, truth, event, states, state_dim)
+    found = found.weighted(log_weights)
+    if len(found.states) != 2:
+        raise InputError(
+            f"A decision curve needs two classes, but {NAME} has {listing(found.states)}. Pass the probability of "
+            "the event alone."
+        )
+    position = event_position(found.states, event, states)
+    found.warn_of_divergences()
+
+    risks = found.mean().isel({STATE: position}).to_numpy().ravel()
+    order = np.argsort(cuts)
+    groups = np.searchsorted(_as_compared(cuts[order], found), risks, side="right")
+    if truth is None:
+        centre, draws, weights = _expected_shares(found, position, risks, groups, len(cuts) + 1)
+    else:
+        centre, events = np.zeros((len(cuts) + 1, 2)), read_events(truth, found, position, states)
+        warn_if_reversed(risks, events, found.states[position])
+        np.add.at(centre, (groups, events), 1)
+        draws, weights = dirichlet(centre, n_draws, read_rng(random_seed)), None
+        centre /= len(risks)
+    if prevalence is not None:
+        centre, draws = (_at_prevalence(shares, prevalence) for shares in (centre, draws))
+        centre = centre if truth is not None or not len(draws) else np.average(draws, axis=0, weights=weights)
+    benefit, spread = (_net_benefit(shares, cuts[order], harm) for shares in (centre, draws))
+    bounds = interval.of(np.moveaxis(spread, 0, -1), weights) if len(draws) else np.full((*benefit.shape, 2), np.nan)
+
+    dims = ("strategy", "threshold")
+    fields = {
+        "net_benefit": (dims, benefit),
+        "interval": ((*dims, CI_BOUND), bounds),
+        "treated": ("threshold", _treated(centre).sum(axis=-1)),
+    }
+    attrs = interval.attrs | {
+        "basis": "expected" if truth is None else "observed",
+        "covers": "the net benefit that the model expects in these cases, over its draws"
+        if truth is None
+        else "the net benefit in further cases like these (Bayesian bootstrap)",
+        "event": str(found.states[position]),
+        "prevalence": float(centre[:, 1].sum()),
+        "harm": harm,
+        "n_cases": len(risks),
+    }
+    coords = {"strategy": STRATEGIES, "threshold": cuts[order], CI_BOUND: BOUNDS}
+    return xr.Dataset(fields, coords, attrs).isel(threshold=np.argsort(order))
+
+
+def _read_thresholds(thresholds: Any) -> np.ndarray:
+    cuts = np.atleast_1d(as_array(thresholds, "thresholds"))
+    check_numeric(cuts, "thresholds")
+    if cuts.ndim != 1 or not cuts.size:
+        raise InputError(
+            f"thresholds must be a list of probabilities, such as [0.05, 0.1]; got the shape {cuts.shape}."
+        )
+    if (bad := ~((cuts >= 0) & (cuts < 1))).any():
+        raise InputError(f"thresholds holds {cuts[bad][0]:g}; each must be a probability, at least 0 and below 1.")
+    check_unique(pd.Index(cuts), "thresholds")
+    return cuts.astype(float)
+
+
+def _as_compared(cuts: np.ndarray, found: Probabilities) -> np.ndarray:
+    """The thresholds in the probabilities' own precision, less the rounding error of a mean over draws."""
+    rounded = cuts.astype(found.dtype).astype(float)
+    return rounded * (1 - ROUNDING) if found.layout.sample_dims else rounded
+
+
+def _expected_shares(
+    found: Probabilities, position: int, risks: np.ndarray, groups: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """The expected share (group, outcome) of all cases, the same in each draw, and the draws' weights."""
+    layout, log_weights = found.layout, found.cases.arrays.get("log_weights")
+    sizes, events = np.bincount(groups, minlength=count), np.bincount(groups, risks, minlength=count)
+    centre = np.stack([sizes - events, events], axis=-1) / len(risks)
+    if not layout.sample_dims or (log_weights is not None and log_weights.size > layout.n_draws):
+        return centre, np.empty((0, count, 2)), None
+    check_fits(8 * len(risks) * layout.n_draws, "The event's probabilities", "Use a random sample of the cases.")
+    output = Output(layout.sample_dims)
+    values = found.run(functools.partial(_of_event, found.reader, position), {"event": output})["event"].to_numpy()
+    members = scipy.sparse.csr_array((np.ones(len(risks)), (groups, np.arange(len(risks)))), shape=(count, len(risks)))
+    events = (members @ values.reshape(len(risks), -1)).T
+    draws = np.stack([sizes - events, events], axis=-1) / len(risks)
+    if log_weights is None:
+        return centre, draws, None
+    return centre, draws, normalise(log_weights.transpose(*layout.sample_dims, ...).to_numpy().ravel().astype(float))
+
+
+def _of_event(reader: MatrixLosses, position: int, block: Block) -> dict[str, np.ndarray]:
+    return {"event": take(reader, block)[:, 0, position]}
+
+
+def _at_prevalence(shares: np.ndarray, prevalence: float) -> np.ndarray:
+    totals = shares.sum(axis=-2, keepdims=True)
+    if not (totals > 0).all():
+        raise InputError("prevalence= needs cases with the event and cases without it, but these are all of one kind.")
+    return shares / totals * [1 - prevalence, prevalence]
+
+
+def _treated(shares: np.ndarray) -> np.ndarray:
+    """The shares (..., threshold, outcome) at or above each threshold. Group g has passed g of them."""
+    return shares[..., :0:-1, :].cumsum(axis=-2)[..., ::-1, :]
+
+
+def _net_benefit(shares: np.ndarray, cuts: np.ndarray, harm: float) -> np.ndarray:
+    """The net benefit (..., strategy, threshold) from the shares (..., group, outcome)."""
+    treated, everyone, odds = _treated(shares), shares.sum(axis=-2, keepdims=True), cuts / (1 - cuts)
+    model = treated[..., 1] - treated[..., 0] * odds - harm
+    return np.stack([model, everyone[..., 1] - everyone[..., 0] * odds, np.zeros_like(model)], axis=-2)

@@ -1,0 +1,116 @@
+"""Reading the probabilities of an event, and the cases in which it occurred."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayes_decisions.decision.probabilities import NAME, Probabilities, read_probabilities, summing_dim
+from bayes_decisions.errors import InputError, listing, plain, suggestion, warn
+from bayes_decisions.inputs.checks import check_numeric, check_probabilities
+from bayes_decisions.inputs.draws import Source
+from bayes_decisions.inputs.labels import read_labels
+from bayes_decisions.inputs.names import OBS, STATE
+from bayes_decisions.inputs.truth import read_truth, state_codes
+
+
+def read_unnamed_classes(source: Source, states: Any, state_dim: Hashable) -> Probabilities:
+    """Read probabilities that may come with no names for their states, which are then 0, 1, ..."""
+    values = source.array
+    if values.dtype.kind in "biu" and not source.sample_dims:  # A test's result is a probability of 0 or 1.
+        values = values.astype(float)
+    if values.dims == (OBS, STATE) and values.sizes[STATE] == 1:  # One column is the event's.
+        values = values.isel({STATE: 0}, drop=True)
+    if values.ndim == 1 and not source.sample_dims and state_dim is None and STATE not in values.dims:
+        check_numeric(values, NAME)
+        check_probabilities(values, None, NAME)
+        state_dim = ()
+    if states is None:
+        state_dim = summing_dim(values, source.sample_dims) if state_dim is None else state_dim
+        if state_dim not in values.indexes:
+            states = list(range(values.sizes.get(state_dim, 2)))
+    return read_probabilities(replace(source, values=values), states=states, state_dim=state_dim)
+
+
+def read_event_classes(
+    source: Source, truth: Any, event: Any, states: Any, state_dim: Hashable
+) -> tuple[Probabilities, Any]:
+    """The probabilities, and the states that were given or that `event` and the truth imply."""
+    found = read_unnamed_classes(source, states, state_dim)
+    if states is None and (states := _implied_states(source, found, truth, event)):
+        found = read_unnamed_classes(source, states, state_dim)
+    return found, states
+
+
+def _implied_states(source: Source, found: Probabilities, truth: Any, event: Any) -> list[Any] | None:
+    """The two states, where the event's probability comes alone and is named by `event` or by how it was selected."""
+    label = source.array.coords.get(STATE)
+    selected = None if label is None or label.ndim else plain(label.to_numpy())
+    name = selected if event is None else event
+    if found.reader.form != "event" or name is None or name == 1:
+        return None
+    if name == 0:
+        raise InputError(
+            f"event is {name!r}, but one probability alone could be that of 0 or of 1. Say which with "
+            "states=[no_event, event], such as states=[1, 0]."
+        )
+    seen = [] if truth is None else pd.unique(read_truth(truth, found.layout).to_numpy().ravel()).tolist()
+    coded = isinstance(name, str) and set(seen) <= {0, 1}
+    others = [other for other in (selected, *([] if coded else seen)) if other is not None and other != name]
+    return [others[0] if others else f"not {name}", name]
+
+
+def event_position(known: list[Any], event: Any, states: Any) -> int:
+    """Which of two states is the event. `event` and `states` are the user's arguments."""
+    if event is None and states is not None:
+        event = _second(states)
+    if event is None:
+        event = 1 if set(known) == {0, 1} else known[1]
+    if event not in known:
+        raise InputError(
+            f"event is {event!r}, but the states are {listing(known)}.{suggestion(event, known)} For the probability "
+            "of the event alone, give states=[no_event, event]."
+        )
+    return known.index(event)
+
+
+def _second(states: Any) -> Any:
+    """The last of two states; in a mapping from numbers, that of the larger."""
+    if not isinstance(states, Mapping):
+        return read_labels(states, "states")[1]
+    codes = read_labels(states, "states")
+    return states[max(codes) if all(isinstance(code, int | float) for code in codes) else codes[-1]]
+
+
+def read_events(truth: Any, found: Probabilities, position: int, states: Any = None) -> np.ndarray:
+    """1 in the cases where the event occurred, else 0. `states` is the user's argument."""
+    layout = found.layout
+    values = read_truth(truth, layout)
+    values = layout.label(
+        values.variable.set_dims(dict(zip(layout.case_dims, layout.shape(layout.case_dims), strict=True)))
+    )
+    known = [found.states[1 - position], found.states[position]]
+    seen = pd.unique(values.to_numpy().ravel()).tolist()
+    if all(isinstance(value, bool) for value in seen) and not isinstance(known[0], bool):
+        known, states = [0, 1], None
+    elif not isinstance(states, Mapping) or not set(seen) <= set(states):
+        if set(seen) <= {0, 1} and not set(seen) <= set(known):
+            if states is not None and _second(states) != known[1]:
+                raise InputError(
+                    f"In truth, 1 could be the event, {known[1]!r}, or the code that states= gives to {known[0]!r}. "
+                    "Pass the states themselves, or booleans that are true for the event."
+                )
+            known = [0, 1]
+        states = None
+    return state_codes(values, known, states).to_numpy().ravel()
+
+
+def warn_if_reversed(risks: np.ndarray, events: np.ndarray, event: Any) -> None:
+    """Warn where the event's probability is lower in the cases that had it, by three standard errors."""
+    if np.ptp(risks) > 1e-9 and np.ptp(events) and np.corrcoef(risks, events)[0, 1] * np.sqrt(len(risks)) < -3:
+        warn(
+            f"The probability of the event, {event!r}, is lower in the cases where truth says that it occurred. The "
+            "two may mean different states: name the event with event=, and give truth as states or as booleans."
+        )

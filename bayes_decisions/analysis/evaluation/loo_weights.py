@@ -1,0 +1,173 @@
+"""Leave-one-out weights of the draws, so that training cases can be decided as if they were new."""
+
+import functools
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import scipy.special
+import xarray as xr
+
+from bayes_decisions.compute.memory import check_fits
+from bayes_decisions.decision.blocks import Block, Output
+from bayes_decisions.decision.diagnostics import count_cases
+from bayes_decisions.decision.matrix_losses import MatrixLosses
+from bayes_decisions.decision.probabilities import read_probabilities, take
+from bayes_decisions.errors import InputError, warn
+from bayes_decisions.inputs.checks import check_finite, check_numeric, first_bad
+from bayes_decisions.inputs.containers import is_trace
+from bayes_decisions.inputs.draws import read_source
+from bayes_decisions.inputs.layout import Layout
+from bayes_decisions.inputs.truth import read_truth, state_codes
+
+#: The fewest draws whose largest fifth is a tail that can be fitted.
+_FEWEST_DRAWS = 25
+#: No draw matters much where none has more than this many times the mean weight, whatever the tail's shape.
+_HARMLESS = 3.0
+
+
+def loo_weights(
+    probabilities: Any = None,
+    truth: Any = None,
+    *,
+    log_likelihood: Any = None,
+    var_name: str | None = None,
+    group: str | None = None,
+    states: Any = None,
+    state_dim: Hashable = None,
+    sample_dims: str | Sequence[Hashable] | None = None,
+) -> xr.DataArray:
+    """Log weights that take each training case's own label out of the posterior, for ``log_weights=``.
+
+    They are ``-log p(y_i | x_i, θ)``, smoothed by ArviZ's Pareto-smoothed importance sampling. Under a joint model
+    the case's features stay in, which gives the exact one-row predictive of a fit to the other cases.
+
+    Parameters
+    ----------
+    probabilities
+        The training cases' class probabilities, as from ``predict_proba(model, idata, target)``.
+    truth : array, Series or DataArray
+        The labels that the model was fitted to. Cases are matched by label where both sides have labels.
+    log_likelihood : DataArray or trace, optional
+        In place of those two, ``log p(y_i | x_i, θ)`` itself, such as a regression's ``log_likelihood`` group. That
+        group does not serve for a generative model, where it holds log p(y_i | θ).
+    var_name, group, states, state_dim, sample_dims : optional
+        How to read the draws, as in `decide`. `states` also says what the codes in `truth` mean.
+
+    Returns
+    -------
+    DataArray
+        With the dims (sample dims, case dims), and a coordinate ``pareto_k`` over the cases. That is NaN where the
+        largest weights are all equal.
+
+    Warns
+    -----
+    DecisionWarning
+        Where k is above ``min(1 - 1 / log10(draws), 0.7)``, unless no draw has more than three times the mean weight.
+
+    Examples
+    --------
+    Three heads and a tail under a flat prior. Without one of the heads, the chance of heads is 3/5:
+
+    >>> import bayes_decisions as bd
+    >>> p = xr.DataArray(np.random.default_rng(0).beta(4, 2, 20_000), dims="draw").expand_dims(toss=4)
+    >>> weights = loo_weights(p, [1, 1, 1, 0], states=["tails", "heads"])
+    >>> round(float((p * np.exp(weights)).sum("draw")[0]), 2)
+    0.6
+    """
+    where = {"var_name": var_name, "group": group, "sample_dims": sample_dims}
+    if log_likelihood is None and probabilities is not None and truth is not None:
+        layout, values = _of_true_labels(probabilities, truth, states, state_dim, where)
+    elif log_likelihood is not None and all(other is None for other in (probabilities, truth, states, state_dim)):
+        layout, values = _read_log_likelihood(log_likelihood, where)
+    else:
+        raise InputError(
+            "Give the training cases' probabilities and truth, as in loo_weights(pred, y), or "
+            "else log_likelihood= alone."
+        )
+    rows = values.transpose(*layout.case_dims, *layout.sample_dims).to_numpy().reshape(-1, layout.n_draws)
+    weights, shapes = np.empty(rows.shape), np.empty(len(rows))
+    for i, row in enumerate(rows):
+        weights[i], shapes[i] = _smooth(-row.astype(float))
+
+    cases, dims = layout.shape(layout.case_dims), (*layout.case_dims, *layout.sample_dims)
+    pareto_k = layout.label(shapes.reshape(cases), layout.case_dims)
+    _warn_of_tails(pareto_k, weights.max(axis=-1).reshape(cases), layout.n_draws)
+    result = layout.label(weights.reshape(layout.shape(dims)), dims, "log_weights")
+    return result.transpose(*layout.sample_dims, ...).assign_coords(pareto_k=pareto_k.variable)
+
+
+def _check_size(layout: Layout) -> None:
+    if layout.n_draws < _FEWEST_DRAWS:
+        have = f"has {layout.n_draws} draws" if layout.sample_dims else "holds point values"
+        raise InputError(f"{layout.name} {have}; leave-one-out weights need at least {_FEWEST_DRAWS} draws.")
+    size = 16 * layout.n_draws * math.prod(layout.shape(layout.case_dims))
+    check_fits(size, "The leave-one-out weights", "Use a random sample of the training cases.")
+
+
+def _of_true_labels(
+    probabilities: Any, truth: Any, states: Any, state_dim: Hashable, where: dict[str, Any]
+) -> tuple[Layout, xr.DataArray]:
+    found = read_probabilities(probabilities, states=states, state_dim=state_dim, **where)
+    layout = found.layout
+    _check_size(layout)
+    found = found.adding(truth=state_codes(read_truth(truth, layout), found.states, states).variable)
+    values = found.run(functools.partial(_of_truth, found.reader), {"p": Output(layout.sample_dims)})["p"].compute()
+    if (bad := values.to_numpy() == 0).any():
+        raise InputError(
+            f"probabilities gives the true state the probability 0{first_bad(values, bad)[1]}, which no draw of a "
+            "model fitted to that case does. Pass the training cases and their labels, in float64."
+        )
+    return layout, values.copy(data=np.log(values.data))
+
+
+def _of_truth(reader: MatrixLosses, block: Block) -> dict[str, np.ndarray]:
+    return {"p": take(reader, block)[np.arange(block.size), 0, block.take("truth", dtype=np.intp)[:, 0]]}
+
+
+def _read_log_likelihood(given: Any, where: dict[str, Any]) -> tuple[Layout, xr.DataArray]:
+    if is_trace(given) and where["group"] is None:
+        where = where | {"group": "log_likelihood"}
+    source = read_source(given, **where, name="log_likelihood")
+    layout = Layout(source.array, source.sample_dims, name="log_likelihood")
+    _check_size(layout)
+    values = source.array.compute()
+    check_numeric(values, "log_likelihood")
+    check_finite(values, "log_likelihood")
+    first = values.transpose(*layout.sample_dims, ...).to_numpy().reshape(layout.n_draws, -1)[:_FEWEST_DRAWS]
+    if first.shape[1] > 2 and all(abs(np.exp(np.unique(row).clip(max=1)).sum() - 1) < 1e-6 for row in first):
+        warn(
+            "log_likelihood holds the class shares, p(y), and does not depend on any feature. For a generative model "
+            "such weights leave nothing out: pass predict_proba's result and the labels instead."
+        )
+    return layout, values
+
+
+def _smooth(log_weights: np.ndarray) -> tuple[np.ndarray, float]:
+    """One case's normalised log weights and Pareto k. The two generations of ArviZ take opposite signs."""
+    import arviz
+
+    size = len(log_weights)
+    tail = np.sort(log_weights)[-math.ceil(min(size / 5, 3 * math.sqrt(size))) :]
+    if tail[-1] - tail[0] > 1e-10:
+        with np.errstate(all="ignore"):
+            if int(arviz.__version__.partition(".")[0]) < 1:
+                smoothed, shape = arviz.psislw(log_weights)
+            else:
+                from arviz_stats.base import array_stats
+
+                smoothed, shape = array_stats.psislw(-log_weights)
+        if np.isfinite(shape) and np.isfinite(smoothed).all():
+            return smoothed, float(shape)
+    return log_weights - scipy.special.logsumexp(log_weights), np.inf if tail[-1] - tail[0] > 1e-10 else np.nan
+
+
+def _warn_of_tails(pareto_k: xr.DataArray, largest: np.ndarray, n_draws: int) -> None:
+    limit = min(1 - 1 / math.log10(n_draws), 0.7)
+    if (high := (pareto_k > limit) & (np.exp(largest) * n_draws > _HARMLESS)).any():
+        warn(
+            f"Pareto k is above {limit:.2f} in {count_cases(high)}, and up to {float(pareto_k.where(high).max()):.2f}. "
+            "Such a case moves the posterior too far for weights to undo, so its decision may look better than it is. "
+            "Refit without it, or cross-validate; the coordinate pareto_k shows which."
+        )

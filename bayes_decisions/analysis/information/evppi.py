@@ -1,0 +1,94 @@
+"""Which unknown matters?"""
+
+import math
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+
+from bayes_decisions.analysis.information.information_value import information_value, read_learner, stacked
+from bayes_decisions.analysis.results import as_dataset, check_free_names
+from bayes_decisions.decision.result import Decision
+from bayes_decisions.errors import InputError, listing
+from bayes_decisions.inputs.labels import label_array, object_array, read_labels
+from bayes_decisions.inputs.parameters import Scalars, as_rows, coded, paired_params
+
+GROUP = "group"
+#: More scalars than this are most likely a Deterministic over rows, which nobody means to study one by one.
+_MOST_ALONE = 500
+
+
+def evppi(decision: Decision, params: Any, groups: Any = None) -> xr.Dataset:
+    """The expected value of perfect information on some parameters φ: the most that learning them is worth.
+
+    It is ``min_a E[L_a] − E[min_a E[L_a | φ]]``, and lies between 0 and the decision's ``evpi``. The inner mean
+    is a nonparametric regression of the draws' losses on φ, with curves and interactions. A term enters only if
+    it stands out from noise, so parameters that do not matter get 0. Like ``evpi`` it is for each case, in the
+    units of the loss, and leaves rejection aside. It needs scikit-learn.
+
+    Parameters
+    ----------
+    decision : Decision
+        With draws of the risk, and no criterion.
+    params : DataFrame, Dataset, dict, DataTree or InferenceData
+        The draws of the parameters that gave the decision's draws; of a trace, its ``posterior``. They pair by
+        their labels. Where either side has none, they pair by position, chain after chain. Text counts as categories.
+    groups : mapping or list, optional
+        ``{name: [parameters]}`` for parameters that would be learnt together, or a list of names and of lists of
+        names, which each form a group. ``"beta"`` is the whole of a vector, and ``"beta[age]"`` one element. By
+        default each element stands alone.
+
+    Returns
+    -------
+    Dataset
+        ``value`` and its standard error ``se`` (``group``, case dims), and the decision's ``evpi``. The error
+        covers the draws, their autocorrelation, the regression's coefficients, and effects too small to detect.
+
+    Examples
+    --------
+    With a gain of ``3 a + b`` from standard normals, learning ``a`` is worth 3 / √(2π) = 1.2:
+
+    >>> import numpy as np
+    >>> import bayes_decisions as bd
+    >>> params = pd.DataFrame(np.random.default_rng(3).normal(size=(20_000, 3)), columns=["a", "b", "c"])
+    >>> d = bd.decide(utility=pd.DataFrame({"old": 0.0, "new": 3 * params.a + params.b}))
+    >>> evppi(d, params).value.round(1).to_series().to_dict()
+    {'a': 1.2, 'b': 0.4, 'c': 0.0}
+    """
+    decision = read_learner(decision, "evppi")
+    layout = decision._problem.cases.layout
+    check_free_names(layout, (GROUP, "parameters", "value", "se", "evpi"), "evppi")
+    members = _read_groups(groups, Scalars(paired_params(params, decision._problem), layout))
+    rows = {
+        name: as_rows({key: coded(array) for key, array in elements.items()}, "params")
+        for name, elements in members.items()
+    }
+    found = [information_value(decision, values, f"The group {name!r}") for name, values in rows.items()]
+
+    fields = {name: stacked([part[name] for part in found], GROUP) for name in ("value", "se")}
+    answer = as_dataset(fields | {"evpi": decision.evpi}, {"given_as": decision._problem.losses.name})
+    listed = object_array([", ".join(map(str, elements)) for elements in members.values()])
+    return answer.assign_coords({GROUP: label_array(list(members)), "parameters": (GROUP, listed)})
+
+
+def _read_groups(groups: Any, scalars: Scalars) -> dict[Hashable, dict[Hashable, xr.DataArray]]:
+    """Each group's elements."""
+    if groups is None:
+        names = list(scalars.data)
+        if (count := sum(math.prod(array.shape[len(scalars.dims) :]) for array in scalars.data.values())) > _MOST_ALONE:
+            raise InputError(f"params holds {count:,} scalars, in {listing(names, 30)}. Choose some with groups=.")
+        return {name: {name: array} for name, array in scalars.find(names, "params").items()}
+    if not isinstance(groups, Mapping):
+        listed = list(groups) if pd.api.types.is_list_like(groups) else [groups]
+        wanted = [
+            list(one)
+            if pd.api.types.is_list_like(one) and not (isinstance(one, tuple) and one in scalars.data)
+            else [one]
+            for one in listed
+        ]
+        names = read_labels([one[0] if len(one) == 1 else ", ".join(map(str, one)) for one in wanted], "groups")
+        groups = dict(zip(names, wanted, strict=True))
+    if not groups:
+        raise InputError("groups is empty; name at least one group, or leave it out.")
+    return {name: scalars.find(wanted, f"The group {name!r}") for name, wanted in groups.items()}

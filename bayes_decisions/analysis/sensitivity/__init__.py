@@ -1,0 +1,1 @@
+"""How a decision changes under other costs and limits."""

@@ -1,0 +1,131 @@
+"""Where the expected squared error of a prediction comes from."""
+
+import functools
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayes_decisions.decision.action_losses import finite_outcomes
+from bayes_decisions.decision.blocks import Block, Job, Output
+from bayes_decisions.decision.diagnostics import trace_doubts
+from bayes_decisions.decision.optimum import Optimum
+from bayes_decisions.decision.reading import Options, add_case_arrays, function_problem
+from bayes_decisions.decision.running import run
+from bayes_decisions.decision.search.sample import Weighting
+from bayes_decisions.errors import InputError, warn
+from bayes_decisions.inputs.checks import check_finite, check_numeric
+from bayes_decisions.inputs.draws import read_source
+from bayes_decisions.inputs.names import ACTION, REPLICATE
+from bayes_decisions.losses.functions import Minkowski
+
+#: What the draws' action dim is called while it is treated as a case dim.
+_EACH_ACTION = "each action"
+
+
+def decompose(
+    draws: Any,
+    prediction: Any = None,
+    *,
+    sweep_dims: str | Sequence[Hashable] = (),
+    var_name: str | None = None,
+    group: str | None = None,
+    sample_dims: str | Sequence[Hashable] | None = None,
+    log_weights: Any = None,
+) -> xr.Dataset:
+    """Split the expected squared error of a prediction into the parts that have different remedies.
+
+    ``total = deviation + variance``, and with replicates ``variance = noise + parameter``:
+
+    =============  ======================================  ==================================
+    Variable       Formula                                 What removes it
+    =============  ======================================  ==================================
+    ``deviation``  ``(prediction - mean) ** 2``            Predicting the predictive ``mean``
+    ``noise``      Posterior mean of ``Var(outcome | θ)``  No amount of data
+    ``parameter``  Posterior variance of ``E(outcome | θ)``  More data
+    =============  ======================================  ==================================
+
+    The mean of a few random replicates is itself noisy. That part is moved from ``parameter`` to ``noise``, so both
+    are unbiased; ``parameter`` can then fall a little below 0 where it is small. Weighted nodes need no correction.
+
+    Parameters
+    ----------
+    draws : DataArray, Dataset, DataTree or InferenceData
+        Outcomes, such as the result of `predict_outcomes`. Dask-backed draws give a lazy result.
+    prediction : number, array over cases or Optimum, optional
+        By default the predictive mean. Of an `Optimum`, its ``best``.
+    sweep_dims : str or list, optional
+        Dims that only `prediction` has, such as one over rival forecasts.
+    var_name, group, sample_dims, log_weights
+        As in `decide`.
+
+    Returns
+    -------
+    Dataset
+        ``total``, ``deviation``, ``variance`` and ``mean`` over the case dims; ``noise`` and ``parameter`` too if
+        the draws have nodes or at least two replicates.
+
+    Examples
+    --------
+    >>> parts = decompose(xr.DataArray([1.0, 3.0], dims="draw"), prediction=5)
+    >>> parts.total.item(), parts.deviation.item(), parts.variance.item()
+    (10.0, 9.0, 1.0)
+    """
+    options = Options(actions=[0], sweep_dims=sweep_dims, var_name=var_name, group=group, sample_dims=sample_dims)
+    source = read_source(draws, **options.where)
+    check_numeric(source.array, "draws")
+    prediction = prediction.best if isinstance(prediction, Optimum) else prediction
+    source = replace(source, values=_renamed(source.array), weight=_renamed(source.weight))
+    problem = function_problem(source, Minkowski(2).__call__, "loss", options)
+    layout = problem.cases.layout
+    if prediction is not None:
+        given = layout.align(_renamed(prediction) if _EACH_ACTION in layout.sizes else prediction, "prediction")
+        check_numeric(given, "prediction")
+        problem = problem.adding(prediction=given)
+    problem = add_case_arrays(problem, replace(options, log_weights=_renamed(log_weights)))
+    for message in trace_doubts(problem):
+        warn(message)
+
+    split = source.nodes is not None and (source.nodes != "random" or layout.sizes[REPLICATE] > 1)
+    names = ["total", "deviation", "variance", *(["noise", "parameter"] if split else []), "mean"]
+    width = problem.losses.width(problem.cases)
+    job = Job(
+        functools.partial(_parts, source.nodes if split else None, source.nodes), dict.fromkeys(names, Output()), width
+    )
+    parts = xr.Dataset(run(job, problem.cases), attrs=dict(problem.origin))
+    return parts.rename({_EACH_ACTION: ACTION}) if _EACH_ACTION in parts.dims else parts
+
+
+def _renamed(array: Any) -> Any:
+    return array.rename({ACTION: _EACH_ACTION}) if ACTION in getattr(array, "dims", ()) else array
+
+
+def _mean_noise(weighting: Weighting) -> np.ndarray:
+    """The variance of each draw's mean, as a multiple of its replicates' spread: 1 / (n - 1) for n of equal weight."""
+    squares = (weighting.chance**2).sum(axis=1)
+    return np.divide(squares, 1 - squares, out=np.zeros(squares.shape), where=squares < 1)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _parts(split: str | None, nodes: str | None, block: Block) -> dict[str, np.ndarray]:
+    weighting, values = Weighting.of(block, nodes), finite_outcomes(block, "draws")
+    means = weighting.within(values)
+    mean = weighting.mean(means)
+    between = weighting.mean((means - mean[:, None]) ** 2)
+    errors = np.subtract(values, means[:, None], out=block.buffer("error", (len(means), *values.shape[1:])))
+    spread = weighting.within(np.square(errors, out=errors))
+    noise = weighting.mean(spread)
+    parts = {"mean": mean, "variance": noise + between, "deviation": np.zeros(1)}
+    if "prediction" in block:
+        if not np.isfinite(prediction := block.take("prediction")[:, 0]).all():
+            check_finite(block.labelled("prediction"), "prediction", block.layout.offsets)
+        parts["deviation"] = (prediction - mean) ** 2
+    parts["total"] = parts["deviation"] + parts["variance"]
+    if not np.isfinite(parts["total"]).all():
+        raise InputError("The expected squared error overflows. Use larger units for draws and prediction.")
+    if split:
+        moved = weighting.mean(spread * _mean_noise(weighting)) if split == "random" and weighting.draws > 1 else 0
+        parts |= {"noise": noise + moved, "parameter": between - moved}
+    return {name: np.broadcast_to(part, block.size) for name, part in parts.items()}

@@ -1,1 +1,0 @@
-"""Whatever the user brings becomes checked, labelled draws."""

@@ -1,0 +1,268 @@
+"""`read_loss`: the cost table that a colleague typed."""
+
+import math
+import re
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayes_decisions.errors import InputError, suggestion
+from bayes_decisions.files.sheets import Sheet, address, read_sheet
+from bayes_decisions.files.sources import PathLike, existing
+from bayes_decisions.files.table_position import SAMPLE_ROWS, Row, header_position
+from bayes_decisions.files.typed_numbers import check_decimal, decimal_mark, figure, two_readings
+from bayes_decisions.losses.matrix import LossMatrix
+
+_Cell = tuple[Row, int]
+_SHAPE = "Put states down the first column and actions across, or use the headers state, action, loss."
+_NOTE = re.compile(r"[#*(]|(source|note)s?\b|.*: |(\S+ ){4}", re.IGNORECASE)
+_REMARKS = re.compile(r"(note|comment|remark|source|description)s?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class _Grid:
+    """Where a table has its losses: a row of cells for each state, a cell for each action."""
+
+    states: list[Hashable]
+    actions: list[Hashable]
+    cells: list[list[_Cell]]
+
+
+def read_loss(path: PathLike, *, sheet: str | None = None, decimal: str | None = None) -> LossMatrix:
+    """Read a loss matrix from a CSV, TSV or xlsx file.
+
+    The table is wide, with states down the first column and actions across, or long, under the headers
+    ``state``, ``action`` and ``loss``. Delimiter, encoding, titles, empty rows and columns, spaces, decimal
+    commas, thousands separators and currency signs make no difference. An error names the cell, such as
+    ``B3``, where a number has two readings, a loss is missing, or a label repeats.
+
+    States that are all numbers become numbers, so that 0, 1, 2 match integer states; likewise actions, and
+    TRUE and FALSE. A file may have 5 MB and 100,000 cells.
+
+    Parameters
+    ----------
+    path : path
+        The file.
+    sheet : str, optional
+        The sheet's name, where several of a workbook's sheets hold a table.
+    decimal : {".", ","}, optional
+        The decimal mark. It is needed only where no cell shows it and one, such as ``1.200``, has two
+        readings.
+
+    Returns
+    -------
+    LossMatrix
+        With states and actions in the file's order, so that ties go to the action that the file lists first.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "costs.csv")
+    ...     _ = path.write_text("Ward costs\\n\\n;wait;treat\\nwell;0;12,50 EUR\\nill;1.200 EUR;80\\n")
+    ...     loss = read_loss(path)
+    >>> loss.states, loss.actions
+    (['well', 'ill'], ['wait', 'treat'])
+    >>> loss.values.values.tolist()
+    [[0.0, 12.5], [1200.0, 80.0]]
+    """
+    check_decimal(decimal)
+    table = read_sheet(existing(path), sheet)
+    if len(table.rows) < 2:
+        raise InputError(f"{table.source} holds no table. {_SHAPE}")
+    grid = _long(table) or _wide(table)
+    values = _losses(table, grid, decimal)
+    _check_no_totals(table, grid, values)
+    return LossMatrix(values, states=grid.states, actions=grid.actions)
+
+
+def _wide(table: Sheet) -> _Grid:
+    header, *rows = table.rows[header_position(table.rows[:SAMPLE_ROWS]) :]
+    rows = _without_notes(rows)
+    first, *columns = sorted({column for row in (header, *rows) for column in row.filled})
+    columns = [column for column in columns if not _is_remarks(header, rows, column)]
+    if not rows or not columns:
+        raise InputError(f"{table.source} holds no table. {_SHAPE}")
+    if not header.cell(first) and _is_row_count(rows, first) and not figure(rows[0].cell(columns[0])):
+        first, *columns = columns  # row numbers, as R and pandas write them
+    for column in columns:
+        if not header.cell(column):
+            row = next(row for row in rows if row.cell(column))
+            raise InputError(
+                f"{table.place(header, column)} is empty, so {row.cell(column)!r} in cell "
+                f"{address(row, column)} belongs to no action. Name the action, or remove the cell. A number "
+                "that holds the delimiter, such as 1,200 between commas, needs quotes."
+            )
+    _check_corner(table, header, rows, first, columns)
+    actions = _distinct_labels(table, [(header, column) for column in columns], "action")
+    states = _distinct_labels(table, [(row, first) for row in rows], "state")
+    return _Grid(states, actions, [[(row, column) for column in columns] for row in rows])
+
+
+def _without_notes(rows: list[Row]) -> list[Row]:
+    """The rows less ``#`` comments, and less remarks such as a source that stand apart under the table."""
+    rows = [row for row in rows if not row.cells[0].startswith("# ") or row.has_figures(1)]
+    end = len(rows)
+    while end and _is_note(rows[end - 1]):
+        end -= 1
+    # Only an empty row tells a remark from a state whose losses were left out.
+    apart = 0 < end < len(rows) and rows[end].number > rows[end - 1].number + 1
+    return rows[:end] if apart else rows
+
+
+def _is_note(row: Row) -> bool:
+    first = row.filled[0]
+    return _NOTE.match(row.cells[first]) is not None and not row.has_figures(first + 1)
+
+
+def _is_remarks(header: Row, rows: list[Row], column: int) -> bool:
+    named = _REMARKS.fullmatch(header.cell(column)) is not None
+    return named and not any(figure(row.cell(column)) for row in rows)
+
+
+def _is_row_count(rows: list[Row], column: int) -> bool:
+    cells = [row.cell(column) for row in rows]
+    return any(cells == [str(number + start) for number in range(len(rows))] for start in (0, 1))
+
+
+def _check_corner(table: Sheet, header: Row, rows: list[Row], first: int, columns: list[int]) -> None:
+    """Refuse a table that is turned over, or has no header, since either would read without an error."""
+    corner = header.cell(first)
+    if re.match(r"(action|decision)s? ?($|[\\/|])", corner, re.IGNORECASE):
+        raise InputError(
+            f"{table.place(header, first)} says {corner!r}, but the first column must hold the states, with "
+            "the actions across. Turn the table over; or, if it is the right way round, write 'state' there."
+        )
+    if not corner or re.search(r"state|\\", corner, re.IGNORECASE):
+        return
+    numbered_states = all(figure(row.cell(first)) for row in rows)
+    if all(figure(header.cell(column)) for column in columns) and (figure(corner) or not numbered_states):
+        raise InputError(
+            f"{table.source}, row {header.number} looks like losses, not like a header. Put a row of actions "
+            f"above it; or, if these numbers are the actions, write 'state' in cell {address(header, first)}."
+        )
+
+
+def _long(table: Sheet) -> _Grid | None:
+    """The grid of a table with a row for each state and action, or None if it has no such headers."""
+    for position, header in enumerate(table.rows[:SAMPLE_ROWS]):
+        names = [cell.casefold() for cell in header.cells]
+        if "state" in names and "action" in names and len(header.filled) > 2:
+            return _long_grid(table, header, _without_notes(table.rows[position + 1 :]))
+    return None
+
+
+def _long_grid(table: Sheet, header: Row, rows: list[Row]) -> _Grid:
+    state, action, loss = (_long_column(table, header, name) for name in ("state", "action", "loss"))
+    if not rows:
+        raise InputError(f"{table.source} has no losses under its header in row {header.number}.")
+    for row in rows:
+        if stray := [column for column in row.filled if column > loss and not header.cell(column)]:
+            raise InputError(
+                f"{table.place(row, stray[0])} has no header. Remove it. A number that holds the delimiter, "
+                "such as 1,200 between commas, needs quotes."
+            )
+    states = _labels(table, [(row, state) for row in rows], "state")
+    actions = _labels(table, [(row, action) for row in rows], "action")
+    found: dict[tuple[Hashable, Hashable], Row] = {}
+    for row, pair in zip(rows, zip(states, actions, strict=True), strict=True):
+        if found.setdefault(pair, row) is not row:
+            raise InputError(
+                f"{table.place(row, loss)} repeats state {pair[0]!r} with action {pair[1]!r}, which cell "
+                f"{address(found[pair], loss)} has already. Keep one of the two rows."
+            )
+    states, actions = list(dict.fromkeys(states)), list(dict.fromkeys(actions))
+    if len(found) < len(states) * len(actions):
+        lone, absent = next((s, a) for s in states for a in actions if (s, a) not in found)
+        hint = suggestion(absent, set(actions) - {absent}) or suggestion(lone, set(states) - {lone})
+        raise InputError(
+            f"{table.source} has no row for state {lone!r} with action {absent!r}. Add it, or correct a "
+            f"label that is spelled in two ways.{hint}"
+        )
+    return _Grid(states, actions, [[(found[s, a], loss) for a in actions] for s in states])
+
+
+def _long_column(table: Sheet, header: Row, name: str) -> int:
+    """The column headed `name`. That of the loss may carry a unit, and may be called cost."""
+    for pattern in (name, r"loss\b.*", r"costs?\b.*") if name == "loss" else (name,):
+        columns = [column for column in header.filled if re.fullmatch(pattern, header.cells[column], re.I)]
+        if len(columns) > 1:
+            raise InputError(f"{table.place(header, columns[1])} repeats the header {name!r}. Keep one.")
+        if columns:
+            return columns[0]
+    raise InputError(
+        f"{table.source}, row {header.number} has the headers state and action, but not loss. Head the "
+        "column of losses 'loss'. Utilities and gains need their signs changed first."
+    )
+
+
+def _labels(table: Sheet, cells: Sequence[_Cell], role: str) -> list[Hashable]:
+    """The cells' labels: numbers or booleans if all are written as such, and otherwise text."""
+    texts = [row.cell(column) for row, column in cells]
+    if "" in texts:
+        raise InputError(f"{table.place(*cells[texts.index('')])} is empty. Write the {role} there.")
+    if all(re.fullmatch(r"-?(0|[1-9][0-9]{0,14})([.,][0-9]+)?", text) for text in texts):
+        if all(text.lstrip("-").isdecimal() for text in texts):
+            return [int(text) for text in texts]
+        numbers = [float(text.replace(",", ".")) for text in texts]
+        doubtful = any(found.ambiguous for text in texts if (found := figure(text)))
+        if not doubtful and len(set(numbers)) == len(set(texts)):
+            return list(numbers)
+    if {text.casefold() for text in texts} == {"true", "false"}:
+        return [text.casefold() == "true" for text in texts]
+    return list(texts)
+
+
+def _distinct_labels(table: Sheet, cells: Sequence[_Cell], role: str) -> list[Hashable]:
+    seen: dict[Hashable, _Cell] = {}
+    for label, cell in zip(_labels(table, cells, role), cells, strict=True):
+        if seen.setdefault(label, cell) is not cell:
+            raise InputError(
+                f"{table.place(*cell)} repeats the {role} {label!r} of cell {address(*seen[label])}. "
+                f"Give each {role} once."
+            )
+    return list(seen)
+
+
+def _losses(table: Sheet, grid: _Grid, decimal: str | None) -> np.ndarray:
+    typed = [row.cell(c) for cells in grid.cells for row, c in cells if (row.number, c) not in table.numbers]
+    mark = decimal or decimal_mark(typed, table.delimiter)
+    values = np.empty((len(grid.states), len(grid.actions)))
+    currency = ""
+    for i, j in np.ndindex(values.shape):
+        row, column = grid.cells[i][j]
+        if (row.number, column) in table.numbers:
+            values[i, j] = table.numbers[row.number, column]
+            continue
+        text = row.cell(column)
+        place = f"{table.place(row, column)} (state {grid.states[i]!r}, action {grid.actions[j]!r})"
+        if (found := figure(text)) is None or not all(map(math.isfinite, found.readings.values())):
+            raise _no_number(place, text, in_workbook=table.delimiter is None)
+        if (value := found.value(mark)) is None:
+            raise two_readings(place, text, found)
+        if decimal and decimal not in found.readings:
+            raise InputError(f"{place}: {text!r} is no number under decimal={decimal!r}. Correct either.")
+        if found.currency and found.currency != (currency := currency or found.currency):
+            raise InputError(f"{place}: {text!r} is not in {currency}, like the cells before. Use one unit.")
+        values[i, j] = value
+    return values
+
+
+def _no_number(place: str, text: str, *, in_workbook: bool) -> InputError:
+    if not text:
+        formula = " If it has a formula, open the workbook and save it, which stores the result."
+        return InputError(f"{place} is empty. Write the loss there, 0 if there is none.{formula * in_workbook}")
+    if text.endswith("%"):
+        return InputError(f"{place}: {text!r} has two readings, in percent or as a share. Drop the % sign.")
+    return InputError(f"{place}: {text[:60]!r} is not a finite number. Write the loss as one, 0 for none.")
+
+
+def _check_no_totals(table: Sheet, grid: _Grid, values: np.ndarray) -> None:
+    for role, labels, lines in (("state", grid.states, values), ("action", grid.actions, values.T)):
+        named = str(labels[-1]).casefold().rstrip(":") in ("total", "totals", "sum", "grand total")
+        if named and np.allclose(lines[-1], lines[:-1].sum(axis=0), rtol=0.01):
+            raise InputError(
+                f"{table.source}: {labels[-1]!r}, which ends in cell {address(*grid.cells[-1][-1])}, adds up "
+                f"the others and is no {role}. Remove it."
+            )

@@ -1,0 +1,1 @@
+"""Reading a PyMC model, its posterior and the new rows."""

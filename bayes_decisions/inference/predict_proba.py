@@ -1,0 +1,165 @@
+"""Class probabilities under each posterior draw, by Bayes' theorem on the model's own log-density."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayes_decisions.errors import ModelError, listing, warn
+from bayes_decisions.inference.model.graph import ModelGraph
+from bayes_decisions.inference.model.joint_density import Density, joint_density
+from bayes_decisions.inference.model.missing import describe_gaps
+from bayes_decisions.inference.model.new_rows import Rows, data_names, place_of
+from bayes_decisions.inference.model.posterior import read_posterior
+from bayes_decisions.inference.model.target_values import (
+    MASS_TOLERANCE,
+    as_candidates,
+    has_known_values,
+    state_labels,
+    target_values,
+)
+from bayes_decisions.inference.row_blocks import Block, Output, evaluate_blocks
+from bayes_decisions.inputs.labels import label_array
+from bayes_decisions.inputs.names import STATE
+
+
+def predict_proba(
+    model: Any,
+    idata: Any,
+    target: str,
+    data: Mapping[str, Any] | None = None,
+    *,
+    states: Sequence[Any] | Mapping[int, Any] | None = None,
+    coords: Mapping[str, Any] | None = None,
+    chunks: int | str | Mapping[str, Any] | None = None,
+    random_seed: Any = None,
+    progressbar: bool = True,
+) -> xr.Dataset:
+    """The probability of each class for new rows, under each posterior draw.
+
+    With x a row's other observed variables and θ a draw::
+
+        probability  = p(y, x | θ) / p(x | θ)
+        log_evidence = log p(x | θ) = log Σ_y p(y, x | θ)
+
+    The model may factor p(y, x) in any way: y → x, x → y, or both, with covariates in ``pm.Data``. Neither
+    `model` nor `idata` is changed, and nothing is compiled.
+
+    Parameters
+    ----------
+    model : pymc.Model
+        The fitted model.
+    idata : InferenceData, DataTree, Dataset or dict
+        Its posterior, a Dataset of draws, or point values of its free variables.
+    target : str
+        The name of the observed label, which has finitely many values.
+    data : mapping, optional
+        New rows (NumPy, pandas or xarray) by the name of an observed variable or a ``pm.Data``. A NaN in a
+        feature is marginalised. By default, the training rows.
+    states : list or mapping, optional
+        What the target's values mean, in ascending order or by value. By default, the values themselves.
+    coords : mapping, optional
+        Labels for the rows; for a group dim, the groups that the codes in `data` refer to. Known groups are
+        matched by label, and a new one is drawn from its prior once for each draw.
+    chunks : int, "auto" or mapping, optional
+        Rows in each chunk, or chunk sizes by dim. The result is then lazy, and needs Dask.
+    random_seed : int or numpy.random.Generator, optional
+        Seeds the effects of new groups. Nothing else is random.
+    progressbar : bool
+        Whether a run of more than two seconds shows its progress.
+
+    Returns
+    -------
+    xarray.Dataset
+        ``probability`` (sample dims, row, ``state``) and, where x has a density, ``log_evidence`` (sample dims,
+        row). If any feature is missing, the coordinate ``missing`` (row) names the cells. Where a row is impossible
+        under every class, its probabilities are NaN and its evidence is −inf, with a warning.
+
+    Raises
+    ------
+    ModelError
+        If the model does not define the density of a new row; the message says what to change.
+    InputError
+        If an argument does not fit the model, or the result does not fit in memory.
+
+    Examples
+    --------
+    Two equally common classes with unit normals at −1 and 1, so that the log-odds are 2x:
+
+    >>> import pymc as pm
+    >>> with pm.Model() as model:
+    ...     mu = pm.Normal("mu", shape=2)
+    ...     y = pm.Bernoulli("y", 0.5, observed=[0, 0, 1, 1])
+    ...     x = pm.Normal("x", mu[y], 1, observed=[-1.2, -0.8, 0.7, 1.3])
+    >>> pred = predict_proba(model, {"mu": [-1, 1]}, "y", {"x": [0.0, 1.0]}, states=["low", "high"])
+    >>> pred.probability.sel(state="high").values.round(3)
+    array([0.5  , 0.881])
+    """
+    graph = ModelGraph(model, read_posterior(idata), target, given=data_names(model, data))
+    joint = joint_density(graph, data)
+    rows = joint.bind(data, coords, random_seed=random_seed)
+    values = target_values(joint, rows)
+    labels = state_labels(graph, values, states)
+
+    kernel = _BayesRule(joint.density, graph.target, as_candidates(graph, values), has_known_values(graph))
+    outputs = {"probability": Output((STATE,), values.shape)}
+    if joint.features:
+        outputs["log_evidence"] = Output()
+    result = evaluate_blocks(kernel, rows, outputs, chunks=chunks, progressbar=progressbar)
+
+    if chunks is None:
+        _warn_of_impossible_rows(result["probability"].values, rows)
+    if joint.features:
+        result["log_evidence"].attrs["features"] = ", ".join(joint.features)
+    if (gaps := describe_gaps(joint.parts, rows)) is not None:
+        result = result.assign_coords(missing=(rows.dim, gaps))
+    return result.assign_coords({STATE: label_array(labels)})
+
+
+@dataclass(frozen=True)
+class _BayesRule:
+    """Normalises the joint density over the target's values, for one block."""
+
+    density: Density
+    target: str
+    candidates: np.ndarray
+    known_values: bool
+
+    def __call__(self, inputs: dict[str, np.ndarray], block: Block) -> dict[str, np.ndarray]:
+        shape = (len(block.draws), len(block.labels))
+        probability, evidence = np.empty((*shape, len(self.candidates))), np.empty(shape)
+        for draws, rows, terms in self.density.tiles(inputs | {self.target: self.candidates}):
+            prior, *likelihoods = terms.values()
+            with np.errstate(all="ignore"):
+                if not self.known_values:
+                    self._check_mass(np.exp(prior).sum(axis=0))
+                weights = sum(likelihoods, start=prior)
+                top = np.maximum(weights.max(axis=0), -np.finfo(float).max)
+                weights = weights - top
+                total = np.exp(weights, out=weights).sum(axis=0)
+                weights /= total
+                for state, weight in enumerate(weights):
+                    probability[draws, rows, state] = weight
+                evidence[draws, rows] = np.log(total) + top
+        return {"probability": probability, "log_evidence": evidence}
+
+    def _check_mass(self, mass: np.ndarray) -> None:
+        wrong = (np.abs(mass - 1) > MASS_TOLERANCE) & (mass > 0)
+        if wrong.any():
+            raise ModelError(
+                f"the probabilities of {self.target!r} being {listing(self.candidates.ravel())} sum to "
+                f"{mass[wrong][0]:.6g}, not 1. Its log-density must be normalised, over the same values in "
+                "every draw; for a count without a bound, use predict_outcomes."
+            )
+
+
+def _warn_of_impossible_rows(probability: np.ndarray, rows: Rows) -> None:
+    undefined = np.isnan(probability.reshape(-1, *probability.shape[-2:])[..., 0].sum(axis=0))
+    if undefined.any():
+        warn(
+            f"In {place_of(rows.labels, undefined)} the data are impossible under every class, in some draws or "
+            "all, so the probabilities there are NaN. Look for values outside a feature's support, and for "
+            "covariates that make a parameter invalid. Other rows are not affected."
+        )

@@ -1,0 +1,1 @@
+"""Weighted nodes that stand for the distribution of an outcome."""

@@ -1,0 +1,189 @@
+"""The replicates of a target given the variables that depend on it, by Bayes' theorem on a grid."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions.transforms import _default_transform
+
+from bayes_decisions.errors import InputError, ModelError, plain
+from bayes_decisions.inference.engine.program import Program
+from bayes_decisions.inference.model.graph import ModelGraph
+from bayes_decisions.inference.model.joint_density import Density, Joint
+from bayes_decisions.inference.model.new_rows import Rows
+from bayes_decisions.inference.model.target_values import has_known_values, target_values
+from bayes_decisions.inference.quadrature.densities import Array, even_ticks, normalised
+from bayes_decisions.inference.quadrature.grid import Bounds, Grid, continuous_grid, count_grid, count_span, sample_grid
+from bayes_decisions.inference.quadrature.spikes import Guide, find_guides
+from bayes_decisions.inference.row_blocks import Block
+from bayes_decisions.inference.sampling.forward import Inputs, is_whole
+from bayes_decisions.inference.sampling.replicates import draw_offsets, pilot
+from bayes_decisions.inference.sampling.streams import stream
+
+#: The disagreement of a row's even and odd nodes at which more are added, and at which it is refused. The
+#: error of all the nodes together is far smaller where the density is smooth.
+_AIM, _LIMIT = 2e-3, 0.1
+_MOST_NODES = 512
+_FIXED_SUPPORTS = {"LogTransform": (0, None), "LogOddsTransform": (0, 1), "CircularTransform": (-np.pi, np.pi)}
+
+
+@dataclass(frozen=True)
+class Conditional:
+    """Nodes for p(target | features, θ), or samples from them. Results are (draw, row, *own, 1, replicate)."""
+
+    target: str
+    density: Density
+    #: The target's own axes, each of length 1.
+    own: tuple[int, ...]
+    #: For a continuous target, its support and where its training values lie.
+    support: Program | None = None
+    typical: tuple[float, float, float] = (0, 0, 0)
+    guides: tuple[Guide, ...] = ()
+    #: For a discrete target, its values if they are known; otherwise it is a count.
+    values: np.ndarray | None = None
+    count: int = 0
+    #: The number of random replicates to draw from the nodes, if any, and the call's entropy.
+    samples: tuple[int, int] | None = None
+
+    def __call__(self, inputs: Inputs, block: Block) -> Inputs:
+        grid = self.grid(inputs, block)
+        self._check(grid, block)
+        results = {"outcome": grid.values, "weight": grid.weight}
+        if self.samples is not None:
+            count, entropy = self.samples
+            rows = range(block.rows.start, block.rows.stop)
+            u = np.stack([stream(entropy, 0, row).random((len(block.draws), count)) for row in rows], axis=1)
+            results = {"outcome": sample_grid(grid, u, continuous=self.support is not None)}
+        return {name: value.reshape(*value.shape[:2], *self.own, 1, -1) for name, value in results.items()}
+
+    def grid(self, inputs: Inputs, block: Block) -> Grid:
+        cells, offset = (len(block.draws), len(block.labels)), draw_offsets(block, 2)
+
+        def log_density(y: Array) -> Array:
+            return self.log_density(inputs, cells, y)
+
+        if self.support is not None:
+            ends = (end[0].reshape(*end.shape[1:3], 1) for end in self.support.run(inputs).values())
+            guides = [partial(self.log_density, inputs, cells, part=guide) for guide in self.guides]
+            return continuous_grid(log_density, Bounds(*ends), self.typical, even_ticks(offset, self.count), guides)
+        if self.values is None:
+            return count_grid(log_density, cells, offset, self.count)
+        with np.errstate(invalid="ignore"):
+            weight = normalised(log_density(self.values[None, None]))
+        return Grid(np.broadcast_to(self.values, weight.shape), weight, 0 * weight.sum(-1))
+
+    def log_density(self, inputs: Inputs, cells: tuple[int, int], y: np.ndarray, part: Guide | None = None) -> Array:
+        """The joint log-density, or a part of it, at points `y`, both as (draw, row, point)."""
+        y = np.moveaxis(y if self.support is not None else np.nan_to_num(y).astype(np.int64), -1, 0)
+        with np.errstate(invalid="ignore"):
+            values = (part or self.density).run(inputs | {self.target: y.reshape(y.shape + self.own)})
+        return np.ascontiguousarray(np.broadcast_to(np.moveaxis(values, 0, -1), (*cells, len(y))))
+
+    def refined(self, rows: Rows, count: int) -> "Conditional":
+        """This with at least `count` nodes, and as many more as the rows need under a few draws."""
+        if self.values is not None:
+            return replace(self, count=len(self.values))
+        count = self._enough(*pilot(rows, 32, 32), count)
+        if rows.size > 32:
+            count = self._enough(*pilot(rows, 4, 2048), count)
+        return replace(self, count=count)
+
+    def _enough(self, inputs: Inputs, block: Block, count: int) -> int:
+        if self.support is None:
+            cells = (len(block.draws), len(block.labels))
+            with np.errstate(all="ignore"):
+                low, high, _ = count_span(lambda k: self.log_density(inputs, cells, k), cells)
+            count = max(count, int(min(1.1 * (high - low + 1).max(), _MOST_NODES)))
+        while count < _MOST_NODES:
+            error = _row_error(replace(self, count=count).grid(inputs, block))
+            if not (error[np.isfinite(error)] > _AIM).any():
+                break
+            count *= 2
+        return count
+
+    def _check(self, grid: Grid, block: Block) -> None:
+        error = _row_error(grid)
+        if (error <= _LIMIT).all():
+            return
+        row = int(np.argmin(error <= _LIMIT))
+        what = f"the distribution of {self.target!r} given the data of row {plain(block.labels[row])!r}"
+        if np.isnan(error[row]):
+            raise ModelError(
+                f"{what} was not found, in some draws or all: the data are impossible under every value tried, "
+                "or point to one absurdly far from the training values. Check the row's values and their units."
+            )
+        if np.isinf(error[row]):
+            raise ModelError(
+                f"{what} has too many peaks, or tails that do not end, for a grid to hold it. Give the target a "
+                "distribution that confines it."
+            )
+        raise ModelError(
+            f"{self.count} nodes do not resolve {what}: the even and the odd ones disagree by {error[row]:.0%}. "
+            f"Pass replicates={4 * self.count}."
+        )
+
+
+def support_program(graph: ModelGraph) -> Program | None:
+    """The bounds of a continuous target for each row, as far as PyMC knows them; None for a discrete one."""
+    name, seen = graph.target, graph.training(graph.target)
+    if seen.size != graph.n_rows:
+        raise ModelError(
+            f"the target {name!r} has several values a row, and other observed variables depend on it. Only a "
+            "single number can be inferred from them; observe each column as a variable of its own."
+        )
+    variable = graph.random(name)
+    kind = type(variable.owner.op).__name__
+    if is_whole(graph, name) or ("Custom" in kind and not (seen % 1).any()):
+        return None
+    if _has_atoms(variable):
+        raise ModelError(
+            f"the target {name!r} is continuous but gives single values a probability of their own, as a "
+            "censored or hurdle distribution does, and a grid cannot hold those. Model the uncensored value."
+        )
+    transform = _default_transform(variable.owner.op, variable)
+    ends: Any = _FIXED_SUPPORTS.get(type(transform).__name__, (None, None))
+    if hasattr(transform, "args_fn"):
+        ends = transform.args_fn(*variable.owner.inputs)
+    ends = [side if end is None else end for end, side in zip(ends, (-np.inf, np.inf), strict=True)]
+    lower, upper = (pt.broadcast_to(pt.cast(pt.as_tensor(end), "float64"), seen.shape) for end in ends)
+    return graph.per_row({"lower": lower, "upper": upper})
+
+
+def conditional(joint: Joint, support: Program | None, rows: Rows) -> Conditional:
+    """The kernel for the target of `joint`, with its number of nodes still to be set."""
+    graph = joint.graph
+    seen = graph.training(graph.target)
+    kernel = Conditional(graph.target, joint.density, seen.shape[1:])
+    if support is not None:
+        return replace(
+            kernel, support=support, typical=tuple(np.quantile(seen, [0.1, 0.5, 0.9])), guides=find_guides(joint)
+        )
+    if not has_known_values(graph) and _is_count(kernel, rows):
+        return kernel
+    return replace(kernel, values=target_values(joint, rows))
+
+
+def _is_count(kernel: Conditional, rows: Rows) -> bool:
+    """Whether the density rules out negative values, and can be asked about any other."""
+    inputs, block = pilot(rows, 32, 1024)
+    cells = (len(block.draws), len(block.labels))
+    try:
+        density = kernel.log_density(inputs, cells, np.array([[[-1, 10**12]]]))
+    except InputError:
+        return False
+    return not np.isfinite(density[..., 0]).any()
+
+
+def _has_atoms(variable: Any) -> bool:
+    if variable.owner is None:
+        return False
+    kind = type(variable.owner.op).__name__
+    if any(part in kind for part in ("Censored", "Hurdle", "DiracDelta")):
+        return True
+    return ("Mixture" in kind or kind == "SpecifyShape") and any(map(_has_atoms, variable.owner.inputs))
+
+
+def _row_error(grid: Grid) -> Array:
+    return np.sqrt(np.mean(grid.error**2, axis=0))

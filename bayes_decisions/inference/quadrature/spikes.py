@@ -1,0 +1,75 @@
+"""The parts of a joint density that can hide a spike, and whose own peaks say where to look for it.
+
+A precise reading with heavy tails, or with a share of outliers, hardly bends the joint log-density until the
+target is very near its value. Taken alone, that factor or that mixture component has a peak that any scan finds.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pymc as pm
+
+from bayes_decisions.errors import ModelError
+from bayes_decisions.inference.engine.program import Program
+from bayes_decisions.inference.model import symbolic
+from bayes_decisions.inference.model.graph import ModelGraph
+from bayes_decisions.inference.model.joint_density import Joint
+from bayes_decisions.inference.quadrature.counts import spread
+from bayes_decisions.inference.sampling.forward import Inputs
+
+#: Distributions whose log-density falls so steadily that a narrow peak shows from afar.
+_LIGHT_TAILED = frozenset(
+    ("NormalRV", "MvNormalRV", "LogNormalRV", "GammaRV", "BetaRV", "UniformRV", "HalfNormalRV", "ExponentialRV")
+).union(("LaplaceRV", "BernoulliRV", "CategoricalRV", "BinomialRV", "PoissonRV"))
+#: Of a row's readings and components, at most this many of each variable are followed.
+_MOST_ELEMENTS = 8
+
+
+@dataclass(frozen=True)
+class Guide:
+    """One element of a log-density that depends on the target."""
+
+    program: Program
+    element: int
+
+    def run(self, inputs: Inputs) -> np.ndarray:
+        """Its values, with shape (candidate, draw, row)."""
+        values = self.program.run(inputs)["value"]
+        return values.reshape(*values.shape[:3], -1)[..., self.element]
+
+
+def find_guides(joint: Joint) -> tuple[Guide, ...]:
+    """A guide for each heavy-tailed factor and each mixture component that reads the target."""
+    graph, guides = joint.graph, list[Guide]()
+    for name, axis in [(graph.target, 0), *((part.name, part.axis) for part in joint.parts)]:
+        for density in _parts(graph, name):
+            try:
+                program = graph.per_row({"value": (density, axis)})
+            except ModelError:
+                continue
+            if graph.target in program.inputs and set(program.inputs) <= set(joint.density.program.inputs):
+                size = np.size(graph.example(density)) // graph.n_rows
+                guides += [Guide(program, int(element)) for element in spread(size, _MOST_ELEMENTS)]
+    return tuple(guides)
+
+
+def _parts(graph: ModelGraph, name: str) -> Iterator[Any]:
+    """The log-densities of a variable's mixture components, or else its own unless its tails are light."""
+    node, value = graph.random(name).owner, graph.value(name)
+    kind = type(node.op).__name__
+    if kind == "UniformRV" and name != graph.target:  # a rounded reading: there is no slope to climb
+        low, high = graph.parameters(name)
+        yield -(((2 * value - low - high) / (high - low)) ** 2)
+    if "Mixture" not in kind:
+        if kind not in _LIGHT_TAILED:
+            yield graph.log_density(name)
+        return
+    components = node.inputs[2:]
+    if len(components) == 1:  # one distribution, with an axis for the components
+        value = value[(..., None, *[slice(None)] * node.op.ndim_supp)]
+    for component in components:
+        with symbolic.without_compiling():
+            density = pm.logp(component, value, warn_rvs=False)
+        yield density

@@ -1,0 +1,1 @@
+"""Random replicates of an outcome."""

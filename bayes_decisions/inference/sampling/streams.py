@@ -1,0 +1,86 @@
+"""Random number streams that do not depend on blocks, and that stay in step across actions."""
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from bayes_decisions.inference.quadrature import counts
+from bayes_decisions.inference.quadrature.densities import Array
+
+
+class CoupledGenerator(np.random.Generator):
+    """A generator that spends one uniform on each variate, through the inverse CDF.
+
+    NumPy draws these distributions by rejection or by counting, so two runs from one seed fall out of step as
+    soon as their parameters differ. Here equal seeds give common random numbers. SciPy's and PyTensor's
+    samplers call these methods, and so do mixtures and other compounds of them. NumPy's location-scale
+    samplers stay in step as they are.
+    """
+
+    def _uniforms(self, size: Any, *params: Any) -> list[Array]:
+        """Uniforms inside (0, 1), and the parameters as floats of the same shape."""
+        arrays = [np.asarray(param, dtype=float) for param in params]
+        shape = np.broadcast_shapes(*(array.shape for array in arrays)) if size is None else size
+        u = np.asarray(np.maximum(self.random(shape), 2.0**-54))
+        return [u, *(np.broadcast_to(array, u.shape) for array in arrays)]
+
+    def _counts(self, family: counts.Count, valid: Any, size: Any, *params: Any) -> Any:
+        if not (np.all(valid) and all(np.isfinite(param).all() for param in params)):
+            raise ValueError("a parameter is outside its domain")
+        return family.quantile(*self._uniforms(size, *params)).astype(np.int64)
+
+    def poisson(self, lam: Any = 1.0, size: Any = None) -> Any:
+        return self._counts(counts.POISSON, (lam >= 0) & (lam < 1e15), size, lam)
+
+    def binomial(self, n: Any, p: Any, size: Any = None) -> Any:
+        valid = (n >= 0) & (p >= 0) & (p <= 1)
+        return self._counts(counts.BINOMIAL, valid, size, n, p)
+
+    def negative_binomial(self, n: Any, p: Any, size: Any = None) -> Any:
+        return self._counts(counts.NEGATIVE_BINOMIAL, (n > 0) & (p > 1e-15 * n) & (p <= 1), size, n, p)
+
+    def geometric(self, p: Any, size: Any = None) -> Any:
+        return 1 + self.negative_binomial(1, p, size)
+
+    def standard_gamma(self, shape: Any, size: Any = None, *_: Any, **__: Any) -> Any:  # type: ignore[override]
+        u, shape = self._uniforms(size, shape)
+        return special.gammaincinv(shape, u)
+
+    def gamma(self, shape: Any, scale: Any = 1.0, size: Any = None) -> Any:
+        u, shape, scale = self._uniforms(size, shape, scale)
+        return np.where(scale >= 0, scale, np.nan) * special.gammaincinv(shape, u)
+
+    def chisquare(self, df: Any, size: Any = None) -> Any:
+        return self.gamma(np.divide(df, 2), 2.0, size)
+
+    def beta(self, a: Any, b: Any, size: Any = None) -> Any:
+        u, a, b = self._uniforms(size, a, b)
+        return special.betaincinv(a, b, u)
+
+    def standard_t(self, df: Any, size: Any = None) -> Any:
+        u, df = self._uniforms(size, df)
+        return special.stdtrit(df, u)
+
+    def dirichlet(self, alpha: Any, size: Any = None) -> Any:
+        # Gamma(a) is Gamma(a + 1) · U^(1/a), which in logarithms cannot underflow.
+        alpha = np.asarray(alpha, dtype=float)
+        shape = alpha.shape if size is None else (*np.atleast_1d(size), *alpha.shape)
+        logs = np.log(self.standard_gamma(alpha + 1, shape)) + np.log(self._uniforms(shape)[0]) / alpha
+        return special.softmax(logs, axis=-1)
+
+    def multinomial(self, n: Any, pvals: Any, size: Any = None) -> Any:
+        pvals = np.asarray(pvals, dtype=float)
+        shape = np.broadcast_shapes(np.shape(n), pvals.shape[:-1]) if size is None else size
+        left, drawn = np.broadcast_to(n, shape), []
+        for k in range(pvals.shape[-1] - 1):
+            rest = np.maximum(pvals[..., k:].sum(-1), np.finfo(float).tiny)
+            drawn.append(self.binomial(left, pvals[..., k] / rest, shape))
+            left = left - drawn[-1]
+        return np.stack([*drawn, left], axis=-1)
+
+
+def stream(entropy: int, *key: int, coupled: bool = False) -> np.random.Generator:
+    """The generator for one `key`, such as a variable and a row, under a call's `entropy`."""
+    bits = np.random.PCG64(np.random.SeedSequence(entropy, spawn_key=key))
+    return CoupledGenerator(bits) if coupled else np.random.Generator(bits)

@@ -1,0 +1,1 @@
+"""The readers: whatever the user brings becomes checked, labelled arrays."""

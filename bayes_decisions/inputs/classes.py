@@ -1,0 +1,314 @@
+"""Reading draws as what they say about a class: its probabilities, or the class itself."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayes_decisions.errors import InputError, listing, plain, suggestion
+from bayes_decisions.inputs.checks import SUM_TOLERANCE, check_numeric, first_bad
+from bayes_decisions.inputs.draws import Source, is_labelled, read_points, read_source
+from bayes_decisions.inputs.labels import label_array, read_labels
+from bayes_decisions.inputs.names import ACTION, OBS, REPLICATE, STATE
+
+
+@dataclass(frozen=True)
+class Classes:
+    """Draws that speak of a finite set of states. Their values are not checked yet.
+
+    Attributes
+    ----------
+    values : DataArray
+        For ``"probabilities"`` it has a dim ``state``, labelled with `states`. For ``"event"`` it is the
+        probability of ``states[1]``. For ``"labels"`` it holds the keys of `codes`.
+    codes : mapping
+        For ``"labels"``, the position in `states` of each value that may be drawn.
+    """
+
+    values: xr.DataArray
+    form: Literal["probabilities", "event", "labels"]
+    states: list[Any]
+    codes: Mapping[Any, int]
+
+
+def read_class_source(
+    draws: Any,
+    *,
+    var_name: Any = None,
+    group: str | None = None,
+    sample_dims: Any = None,
+    name: str = "draws",
+) -> Source:
+    """Read draws about classes, where a table or a plain array holds point probabilities."""
+    if is_labelled(draws):
+        return read_source(draws, var_name=var_name, group=group, sample_dims=sample_dims, name=name)
+    if sample_dims or var_name is not None or group is not None:
+        raise InputError(
+            f"{name} is a {type(draws).__name__}, which holds point probabilities, so var_name=, group= and "
+            "sample_dims= do not apply. Pass draws as a DataArray."
+        )
+    return read_points(draws, name=name)
+
+
+def read_classes(
+    source: Source,
+    known: Sequence[Any] | None,
+    *,
+    states: Any = None,
+    state_dim: Hashable = None,
+    drawn: bool = False,
+) -> Classes:
+    """Work out the form of `source`.
+
+    Parameters
+    ----------
+    known : list or None
+        The states that the caller has from elsewhere, such as a matrix's rows. They help to find the state
+        dim; the caller compares them with the result's.
+    states, state_dim
+        The user's arguments.
+    drawn : bool
+        Whether the user has said that these are drawn outcomes, so that floats are codes.
+    """
+    values = source.array
+    meanings = _read_meanings(states)
+    given = None if meanings is None else list(dict.fromkeys(meanings.values()))
+    if source.nodes == "continuous":
+        raise InputError(f"{source.name} holds a continuous outcome, which has no states. Use a loss function.")
+    numeric = values.dtype.kind in "biuf"
+    dim = (
+        _find_state_dim(source, known or given or [], meanings, state_dim)
+        if numeric or state_dim or STATE in values.dims
+        else None
+    )
+    if dim is not None:
+        check_numeric(values, f"{source.name}, as probabilities of {listing(values.get_index(dim))},")
+        labels = _state_labels(values, dim, meanings, isinstance(states, Mapping), source.name)
+        if dim != STATE and (STATE in values.dims or STATE in values.coords):
+            raise InputError(f"{source.name} has states along {dim!r}, so rename its other {STATE!r}.")
+        values = values.drop_vars([dim], errors="ignore")
+        values = values if dim == STATE else values.rename({dim: STATE})
+        return Classes(values.assign_coords({STATE: label_array(labels)}), "probabilities", labels, {})
+    if not numeric:
+        labels = given or list(known or [])
+        return Classes(values, "labels", labels, {label: i for i, label in enumerate(labels)} | _codes(meanings))
+    floats = values.dtype.kind == "f" and not drawn and source.nodes != "discrete"
+    if meanings is None or given is None:
+        if not floats and known and all(isinstance(state, int | float) for state in known):
+            return Classes(values, "labels", list(known), {state: i for i, state in enumerate(known)})
+        raise InputError(_needs_states(source, known, floats))
+    if floats and list(meanings) == [0, 1] and len(given) == 2:
+        _check_event(values, given, source.name)
+        return Classes(values, "event", given, {})
+    return Classes(values, "labels", given, _numeric_codes(meanings, isinstance(states, Mapping)))
+
+
+def check_same_states(have: Sequence[Any], known: Sequence[Any], name: str) -> None:
+    """Refuse draws whose states `have` are not the states `known` of the matrix called `name`."""
+    for state in have:
+        if state not in known:
+            spare = [other for other in known if other not in have]
+            hint = suggestion(state, spare) or (
+                " Say what the codes mean with states=[...]." if isinstance(state, int) else ""
+            )
+            raise InputError(f"{name} has no row for state {state!r}; its states are {listing(known)}.{hint}")
+    if spare := [state for state in known if state not in have]:
+        raise InputError(
+            f"{name} has a row for state {spare[0]!r}, which the draws lack; their states are {listing(have)}. "
+            "Give both the same states."
+        )
+
+
+def state_positions(values: np.ndarray, codes: Mapping[Any, int]) -> np.ndarray:
+    """The position among the states of each drawn label, or -1 for one that has none."""
+    found, uniques = pd.factorize(values.ravel())
+    positions = [codes.get(label, -1) for label in uniques.tolist()]
+    return np.array([*positions, -1])[found].reshape(values.shape)
+
+
+def check_labels(
+    array: xr.DataArray, codes: Mapping[Any, int], name: str, offsets: Mapping[Hashable, int] | None = None
+) -> None:
+    """Refuse a drawn label that is no state."""
+    if (bad := state_positions(array.to_numpy(), codes) < 0).any():
+        value, place = first_bad(array, bad, offsets)
+        if pd.isna(value):
+            raise InputError(f"{name} is NaN{place}. Every draw must have a label; none is skipped.")
+        hint = suggestion(value, codes) if isinstance(value, str) else " Say what each code means with states=."
+        if isinstance(value, float) and not value.is_integer():
+            hint = " If these are probabilities, name the dim along which they sum to 1 with state_dim=."
+        raise InputError(f"{name} holds {value!r}{place}, which is none of the states {listing(codes)}.{hint}")
+
+
+def _read_meanings(states: Any) -> dict[Any, Any] | None:
+    """What each code means, from a list or a mapping."""
+    if states is None:
+        return None
+    if not isinstance(states, Mapping):
+        return dict(enumerate(read_labels(states, "states")))
+    codes = read_labels(states, "states")
+    read_labels(dict.fromkeys(states.values()), "states")
+    meanings = {code: read_labels([state], "states")[0] for code, state in zip(codes, states.values(), strict=True)}
+    return {0: meanings[0], 1: meanings[1]} if set(meanings) == {0, 1} else meanings
+
+
+def _codes(meanings: Mapping[Any, Any] | None) -> dict[Any, int]:
+    states = list(dict.fromkeys((meanings or {}).values()))
+    return {code: states.index(state) for code, state in (meanings or {}).items()}
+
+
+def _numeric_codes(meanings: Mapping[Any, Any], explicit: bool) -> dict[Any, int]:
+    """The codes of drawn numbers. States such as [1, 2, 3] could be the labels or what 0, 1, 2 mean."""
+    states = list(meanings.values())
+    numbers = all(isinstance(state, int | float) for state in states)
+    if not explicit and numbers and set(states) != set(meanings) and set(states) & set(meanings):
+        raise InputError(
+            f"With states={listing(states)}, a drawn number could be a code or the state itself. For codes, "
+            f"give a mapping such as states={{0: {states[0]!r}, ...}}; for the states themselves, leave it out."
+        )
+    return _codes(meanings)
+
+
+def _check_event(values: xr.DataArray, states: Sequence[Any], name: str) -> None:
+    """Refuse one probability that was selected under the label of the other state."""
+    for key, coord in values.coords.items():
+        label = None if coord.ndim else plain(coord.to_numpy())
+        coded = key == STATE or str(key).endswith("_dim")
+        if (isinstance(label, str) or coded) and label == (states[0] if label in states or not coded else 0):
+            raise InputError(
+                f"{name} was selected at {key}={label!r}, but one probability is that of states[1], {states[1]!r}. "
+                f"Select that state or reverse states=; if the values are right, use .drop_vars({key!r})."
+            )
+
+
+def _needs_states(source: Source, known: Sequence[Any] | None, floats: bool) -> str:
+    example = f" The states are {listing(known)}." if known else ""
+    if not floats:
+        return f"{source.name} holds integer codes. Say what 0, 1, ... mean with states=[...].{example}"
+    return (
+        f"No dim of {source.name}, {listing(source.array.dims)}, is labelled with the states.{example} "
+        "For class probabilities, say what they stand for with states=[...] (and state_dim=). For the "
+        "probability of one event, give states=[no_event, event]. For other outcomes, use a loss function."
+    )
+
+
+def _find_state_dim(
+    source: Source, known: Sequence[Any], meanings: Mapping[Any, Any] | None, state_dim: Hashable
+) -> Hashable:
+    """The dim along which the values are class probabilities, or None."""
+    values = source.array
+    dims = [dim for dim in values.dims if dim not in (*source.sample_dims, REPLICATE, ACTION)]
+    if state_dim == ():
+        return None
+    if state_dim is not None:
+        if state_dim not in dims:
+            raise InputError(
+                f"state_dim is {state_dim!r}, but it can only be one of {listing(dims)} in {source.name}."
+                f"{suggestion(state_dim, dims)}"
+            )
+        return state_dim
+    if STATE in dims:
+        return STATE
+    labels = {
+        dim: values.indexes[dim].tolist()
+        for dim in dims
+        if 0 < values.sizes[dim] <= len(known) + 100 and dim in values.indexes
+    }
+    # Labels 0, 1, ... may only number the cases, so they count when the values sum to 1 along them.
+    named = {dim: own for dim, own in labels.items() if not all(isinstance(label, int) for label in own)}
+    exact = [dim for dim, own in named.items() if set(own) == set(known)]
+    near = [dim for dim, own in named.items() if len(_folded(own) & _folded(known)) > (meanings is not None)]
+    sized = [
+        dim
+        for dim in dims
+        if (meanings is not None and values.sizes[dim] == len(meanings))
+        or (dim in labels and set(labels[dim]) == set(known))
+    ]
+    if meanings is None and not exact and not near and values.dtype.kind == "f" and source.nodes != "discrete":
+        # Without states= floats have no other reading, so let the later checks say what is wrong.
+        sized = sized or [dim for dim in labels if values.sizes[dim] == len(known)]
+        found = _summing_dims(values, sized) or [dim for dim in sized if set(labels[dim]) == set(known)]
+    else:
+        found = exact or near or ([] if source.nodes == "discrete" else _summing_dims(values, sized))
+        if found and not (exact or near) and _may_be_cases(values, found[0], meanings):
+            if found[0] in named and values.ndim > 1:
+                return None
+            raise InputError(
+                f"{source.name} could hold class probabilities along {found[0]!r}, or one value for each "
+                f"of {values.sizes[found[0]]} cases. Say which with state_dim={found[0]!r} or state_dim=()."
+            )
+    if len(found) > 1:
+        raise InputError(f"Each of {listing(found)} could be the state dim. Say which with state_dim=.")
+    return found[0] if found else None
+
+
+def _may_be_cases(values: xr.DataArray, dim: Hashable, meanings: Mapping[Any, Any] | None) -> bool:
+    """Whether sums of 1 along `dim` may be chance: of codes, of just two numbers, or of two all but certain cases."""
+    if values.dtype.kind != "f":
+        return True
+    if meanings is None or len(meanings) != 2:
+        return False
+    return values.dims == (OBS,) or bool((_corner(values, dim).min(axis=-1) < 100 * SUM_TOLERANCE).all())
+
+
+def _corner(values: xr.DataArray, dim: Hashable) -> np.ndarray:
+    """A few thousand of the vectors along `dim`, as rows."""
+    side = max(4, round(4096 ** (1 / max(1, values.ndim - 1))))
+    corner = values.variable.isel({other: slice(side) for other in values.dims if other != dim})
+    return corner.transpose(..., dim).to_numpy().reshape(-1, values.sizes[dim]).astype(float)
+
+
+def _folded(labels: Sequence[Any]) -> set[str]:
+    return {str(label).strip().casefold() for label in labels}
+
+
+def _summing_dims(values: xr.DataArray, dims: Sequence[Hashable]) -> list[Hashable]:
+    """Those of `dims` along which a corner of the values sums to 1, or mostly so if none does throughout."""
+    shares = {}
+    for dim in dims:
+        corner = _corner(values, dim)
+        error = abs(corner.sum(axis=-1) - 1)
+        if error.size:
+            # Sums that vary far less than their terms mean faulty class probabilities, not another form.
+            near = min(0.011, 0.1 * np.nan_to_num(corner[:, 0], posinf=0, neginf=0).std()) + SUM_TOLERANCE
+            rough = np.mean(error < near) if values.dtype.kind == "f" else 0
+            shares[dim] = 2 if (error <= SUM_TOLERANCE).all() else rough
+    whole = [dim for dim, share in shares.items() if share == 2]
+    return whole or [dim for dim, share in shares.items() if share >= 0.5]
+
+
+def _state_labels(
+    values: xr.DataArray, dim: Hashable, meanings: Mapping[Any, Any] | None, explicit: bool, name: str
+) -> list[Any]:
+    """The state of each position along `dim`."""
+    own = read_labels(values.indexes[dim], f"{name}, along {dim!r},") if dim in values.indexes else None
+    if meanings is None:
+        if own is None:
+            raise InputError(f"{name} has no labels along {dim!r}. Say what they are with states=[...].")
+        return own
+    given = list(meanings.values())
+    if len(given) != values.sizes[dim]:
+        raise InputError(
+            f"states has {len(given)} labels, {listing(given)}, but {name} has {values.sizes[dim]} along {dim!r}."
+        )
+    own = list(range(len(given))) if own is None else own
+    if set(own) == set(meanings):
+        decoded = [meanings[code] for code in own]
+        if not explicit and dim in values.indexes and set(own) == set(given) and decoded != own:
+            raise InputError(
+                f"The labels {listing(own)} along {dim!r} could be the states or positions in "
+                f"states={listing(given)}. Leave states= out, or give it as a mapping from label to state."
+            )
+        return read_labels(decoded, "states")
+    if set(own) == set(given):
+        return own
+    if not explicit and own == list(range(1, len(own) + 1)):
+        return given
+    stray = next(label for label in own if label not in given)
+    raise InputError(
+        f"{name} has the state {stray!r} along {dim!r}, which is not in states={listing(given)}."
+        f"{suggestion(stray, given)} To rename states, give a mapping from label to state."
+    )

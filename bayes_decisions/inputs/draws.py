@@ -1,0 +1,248 @@
+"""Finding the draws in whatever the user brought: a trace, a Dataset, an array or a table."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayes_decisions.errors import InputError, listing, suggestion
+from bayes_decisions.inputs.containers import count_divergences, groups_of, is_trace
+from bayes_decisions.inputs.labels import as_array, as_dims, check_unique, from_pandas, reordering
+from bayes_decisions.inputs.names import ACTION, DIVERGENCES, NODES, OBS, REPLICATE, SAMPLE_DIMS, STATE
+
+GROUPS = ("predictions", "posterior_predictive", "posterior")
+#: The main variable of each kind of prediction, and the one that comes with it.
+_PREDICTIONS = {"probability": "log_evidence", "outcome": "weight"}
+
+
+@dataclass(frozen=True)
+class Source:
+    """Labelled draws, and what is known of where they came from.
+
+    Attributes
+    ----------
+    values : DataArray or Dataset
+        The user's own data, not copied. A Dataset only where `var_name` was a list.
+    name : str
+        What to call them in a message.
+    sample_dims : tuple
+        The dims over draws, chains first. Empty for point values.
+    weight : DataArray or None
+        The weights of the replicates.
+    nodes : {"continuous", "discrete", "random", "weighted"} or None
+        What the replicates are, if there are any. ``"weighted"`` ones are the user's own, of no known kind.
+    """
+
+    values: xr.DataArray | xr.Dataset
+    name: str
+    sample_dims: tuple[Hashable, ...]
+    weight: xr.DataArray | None = None
+    nodes: str | None = None
+    group: str | None = None
+    divergences: int = 0
+
+    @property
+    def array(self) -> xr.DataArray:
+        """The values, where one variable is needed."""
+        if isinstance(self.values, xr.Dataset):
+            if len(self.values) == 1:
+                return next(iter(self.values.values()))
+            raise InputError(f"var_name lists {listing(self.values)}, but one variable is needed here.")
+        return self.values
+
+    @property
+    def var_name(self) -> str:
+        """The variables' names as text; empty for a nameless array."""
+        names = self.values if isinstance(self.values, xr.Dataset) else [self.values.name]
+        return ", ".join(str(name) for name in names if name is not None)
+
+
+def read_source(
+    draws: Any,
+    *,
+    var_name: Any = None,
+    group: str | None = None,
+    sample_dims: Any = None,
+    name: str = "draws",
+) -> Source:
+    """Read an xarray object or a trace as draws."""
+    if is_trace(draws):
+        found = _from_trace(draws, var_name, group, name)
+    elif not isinstance(draws, xr.Dataset | xr.DataArray):
+        raise InputError(
+            f"{name} must be a DataArray, Dataset, DataTree or InferenceData; got {type(draws).__name__}. "
+            "Label an array as xr.DataArray(values, dims=['draw', ...])."
+        )
+    elif group is not None:
+        raise InputError(f"group={group!r} was given, but {name} is a {type(draws).__name__}, with no groups.")
+    elif isinstance(draws, xr.Dataset):
+        # PyMC stamps its posterior group with the sampling time, and no predictive group.
+        found = _from_dataset(draws, var_name, "posterior" if "sampling_time" in draws.attrs else None, name)
+    elif var_name is not None and draws.name is not None:
+        found = _from_dataset(draws.to_dataset(), var_name, None, name)
+    else:
+        found = Source(draws, name, (), draws.coords.get("weight"), divergences=count_divergences(draws))
+    predicted = DIVERGENCES in getattr(draws, "attrs", {})
+    dims = find_sample_dims(found.values, sample_dims, name, required=not predicted)
+    return _with_replicates(replace(found, sample_dims=dims))
+
+
+def read_points(draws: Any, state_dim: Hashable = STATE, name: str = "draws") -> Source:
+    """Read a table or a plain array as point probabilities: (case, state), or a vector."""
+    if isinstance(draws, pd.Series | pd.DataFrame):
+        return Source(from_pandas(draws, name, OBS, state_dim), name, ())
+    array = np.ma.filled(draws.astype(float), np.nan) if np.ma.isMaskedArray(draws) else as_array(draws, name)
+    if array.ndim > 2 or array.dtype.kind not in "biuf":
+        raise InputError(
+            f"{name}, as a plain array, must hold probabilities with the shape (cases, states); got "
+            f"{type(draws).__name__} with shape {array.shape} and dtype {array.dtype}. Label draws as "
+            "xr.DataArray(values, dims=['draw', 'obs', 'state'])."
+        )
+    return Source(xr.DataArray(array, dims=(OBS, state_dim)[: array.ndim]), name, ())
+
+
+def read_table(table: pd.DataFrame, name: str, sample_dims: Any = None, columns: Hashable = ACTION) -> Source:
+    """Read a table with a row a draw. The levels of a MultiIndex become dims, such as chain, draw and case."""
+    if numbering := [column for column in table.columns if column in (*SAMPLE_DIMS, ".chain", ".draw", ".iteration")]:
+        raise InputError(f"{name} has the columns {listing(numbering)}, which number the draws. Use .set_index().")
+    if sample_dims is not None and as_dims(sample_dims, "sample_dims") == ():
+        return read_source(from_pandas(table, name, OBS, columns), sample_dims=(), name=name)
+    if table.index.nlevels == 1:
+        array = from_pandas(table.reset_index(drop=True), name, "draw", columns)
+        return read_source(array, sample_dims=sample_dims, name=name)
+    check_unique(table.index, f"The index of {name}")
+    array = from_pandas(table.set_axis(table.index.remove_unused_levels()), name, "sample", columns)
+    if len(table) == np.prod(array.indexes["sample"].levshape) or set(table.index.names) != {"chain", "draw"}:
+        array = array.unstack("sample")
+    return read_source(array, sample_dims=sample_dims, name=name)
+
+
+def is_labelled(draws: Any) -> bool:
+    """Whether `read_source` reads it."""
+    return isinstance(draws, xr.DataArray | xr.Dataset) or is_trace(draws)
+
+
+def find_sample_dims(
+    values: xr.DataArray | xr.Dataset, given: Any = None, name: str = "draws", *, required: bool = True
+) -> tuple[Hashable, ...]:
+    """The dims that run over draws, chains first."""
+    if given is not None:
+        dims = as_dims(given, "sample_dims")
+        for dim in dims:
+            if dim not in values.dims:
+                raise InputError(
+                    f"sample_dims names {dim!r}, but {name} has the dims {listing(values.dims)}."
+                    f"{suggestion(dim, values.dims)}"
+                )
+        return tuple(sorted(dims, key=lambda dim: dim != "chain"))
+    dims = tuple(dim for dim in SAMPLE_DIMS if dim in values.dims)
+    if "sample" in dims and len(dims) > 1:
+        raise InputError(
+            f"{name} has the dims {listing(dims)}, and either kind could run over draws. Say which with sample_dims=."
+        )
+    if dims == ("chain",) or (required and not dims):
+        raise InputError(
+            f"{name} has no draws: no dim is called 'draw' or 'sample' among {listing(values.dims)}. "
+            "Name the dims over draws with sample_dims=, or pass sample_dims=() for point values."
+        )
+    return dims
+
+
+def _from_trace(trace: Any, var_name: Any, group: str | None, name: str) -> Source:
+    groups = groups_of(trace)
+    if isinstance(trace, xr.DataTree) and not groups and group in (None, trace.name):
+        found = _from_dataset(trace.to_dataset(), var_name, trace.name and str(trace.name), name)
+        return replace(found, divergences=found.divergences or count_divergences(trace.root))
+    if group is not None and (not isinstance(group, str) or group not in groups):
+        raise InputError(f"{name} has no group {group!r}; its groups are {listing(groups)}.{suggestion(group, groups)}")
+    searched = {key: groups[key] for key in (GROUPS if group is None else [group]) if len(groups.get(key, ()))}
+    if not searched:
+        raise InputError(
+            f"{name} has no draws in {listing(GROUPS if group is None else [group])}; its groups are "
+            f"{listing(groups)}. Choose one with group=."
+        )
+    parts = []
+    for wanted in _names(var_name) or [None]:
+        key = next((key for key, data in searched.items() if wanted is None or wanted in data.data_vars), None)
+        if key is None:
+            raise _unknown(wanted, {f"{key} has": data for key, data in searched.items()}, name)
+        parts.append(_from_dataset(searched[key], wanted, key, f"{name} (group {key!r})"))
+    divergences = max(count_divergences(trace), parts[0].divergences)
+    found = replace(parts[0], name=name, divergences=divergences)
+    if not isinstance(var_name, list | tuple):
+        return found
+    weight = next((part.weight for part in parts if part.weight is not None), None)
+    where = ", ".join(dict.fromkeys(str(part.group) for part in parts))
+    return replace(found, values=_joined([part.array for part in parts]), group=where, weight=weight)
+
+
+def _joined(arrays: list[xr.DataArray]) -> xr.Dataset:
+    """Variables from several groups as one Dataset, matched by label."""
+    joined = xr.Dataset()
+    for array in arrays:
+        for dim in set(array.dims) & set(joined.indexes) & set(array.indexes):
+            order = reordering(array.indexes[dim], joined.indexes[dim], repr(array.name), dim, listing(joined))
+            array = array if order is None else array.isel({dim: order})
+        joined[array.name] = array
+    return joined
+
+
+def _from_dataset(data: xr.Dataset, var_name: Any, group: str | None, name: str) -> Source:
+    known = list(data.data_vars)
+    if var_name is None:
+        mains = [main for main, extra in _PREDICTIONS.items() if set(known) == {main, extra}]
+        if mains == ["outcome"] and REPLICATE not in data["weight"].dims and REPLICATE not in data.coords:
+            raise InputError(
+                f"{name} has a weight without a dim {REPLICATE!r}. To weight the draws, pass var_name='outcome' "
+                "and log_weights=np.log(weight)."
+            )
+        if not mains and len(known) != 1:
+            if not known:
+                raise InputError(f"{name} has no variables, and so no draws.")
+            raise InputError(f"{name} has the variables {listing(known, 30)}. Choose with var_name=.")
+        var_name = (mains or known)[0]
+    for wanted in _names(var_name):
+        if wanted not in known:
+            raise _unknown(wanted, {"it has": data}, name)
+    values = data[_names(var_name)] if isinstance(var_name, list | tuple) else data[var_name]
+    weight = data["weight"] if "weight" in data and "weight" not in _names(var_name) else None
+    divergences = count_divergences(data) or count_divergences(values)
+    return Source(values, name, (), weight, data.attrs.get(NODES), group, divergences)
+
+
+def _names(var_name: Any) -> list[Any]:
+    if not isinstance(var_name, list | tuple):
+        return [] if var_name is None else [var_name]
+    if not var_name:
+        raise InputError("var_name is an empty list; name at least one variable.")
+    return list(var_name)
+
+
+def _unknown(wanted: Any, places: Mapping[str, xr.Dataset], name: str) -> InputError:
+    known = "; ".join(f"{place} {listing(data.data_vars, 30)}" for place, data in places.items())
+    every = [variable for data in places.values() for variable in data.data_vars]
+    return InputError(f"var_name {wanted!r} is not in {name}: {known}.{suggestion(wanted, every)}")
+
+
+def _with_replicates(found: Source) -> Source:
+    """Settle what the replicates are, and refuse nodes that have lost their weights."""
+    values = found.values
+    if REPLICATE not in values.dims or REPLICATE in found.sample_dims:
+        marked = values[REPLICATE].attrs.get(NODES) if REPLICATE in values.coords else None
+        if marked in ("continuous", "discrete"):
+            raise InputError(
+                f"{found.name} holds quadrature nodes, which are not draws. Keep the whole {REPLICATE!r} dim "
+                "with its weights, or predict with method='random'."
+            )
+        return replace(found, weight=None, nodes=None)
+    weight = found.weight if found.weight is not None and REPLICATE in found.weight.dims else None
+    nodes = values[REPLICATE].attrs.get(NODES, found.nodes)
+    if weight is None and nodes in ("continuous", "discrete"):
+        raise InputError(
+            f"{found.name} holds quadrature nodes without their weights. Pass the whole result of "
+            "predict_outcomes; to transform it, use pred.assign(outcome=f(pred.outcome))."
+        )
+    return replace(found, weight=weight, nodes=nodes or ("random" if weight is None else "weighted"))

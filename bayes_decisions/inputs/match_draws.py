@@ -1,0 +1,92 @@
+"""Pairing independent draws."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayes_decisions.errors import InputError, listing
+from bayes_decisions.inputs.checks import read_rng
+from bayes_decisions.inputs.containers import groups_of, is_trace
+from bayes_decisions.inputs.draws import GROUPS, find_sample_dims
+
+
+def match_draws(draws: Any, like: Any, *, random_seed: Any = None, sample_dims: Any = None) -> Any:
+    """Resample independent draws, such as elicited costs, so that they pair with a posterior's.
+
+    The draws are shuffled, and each is used as nearly equally often as the two counts allow. Draws from
+    the same posterior as `like` are paired already, and matching them would lose their dependence.
+
+    Parameters
+    ----------
+    draws : DataArray, Dataset, DataFrame, vector, or a trace for its posterior
+        Variables and columns are resampled together, so their dependence on each other is kept.
+    like : DataArray, Dataset, DataTree or InferenceData
+        The draws to pair with.
+    random_seed : int or Generator, optional
+    sample_dims : optional
+        The dims of `like` that run over draws, where they are not the usual ones.
+
+    Returns
+    -------
+    DataArray or Dataset
+        With the sample dims of `like` in place of its own. A DataFrame gives a Dataset of its columns.
+
+    Examples
+    --------
+    >>> like = xr.DataArray(np.zeros((2, 3)), dims=["chain", "draw"])
+    >>> costs = match_draws([10.0, 20.0], like, random_seed=1)
+    >>> costs.shape, float(costs.mean())
+    ((2, 3), 15.0)
+    """
+    draws, like = _read(draws), _reference(like)
+    target = find_sample_dims(like, sample_dims, "like")
+    if not target:
+        raise InputError("like has no draws to pair with.")
+    own = target if set(target) <= set(draws.dims) and sample_dims else find_sample_dims(draws)
+    shape, wanted = [draws.sizes[dim] for dim in own], [like.sizes[dim] for dim in target]
+    have, need = math.prod(shape), math.prod(wanted)
+    if not have or not need:
+        raise InputError(f"{'like' if have else 'draws'} has no draws.")
+    rng = read_rng(random_seed)
+    picks = rng.permutation(np.resize(rng.permutation(have), need)).reshape(wanted)
+    bare = draws.drop_vars([name for name, coord in draws.coords.items() if set(coord.dims) & set(own)])
+    temporary = {dim: f"{dim} before matching" for dim in own}
+    positions = zip(temporary.values(), np.unravel_index(picks, shape), strict=True)
+    matched = bare.rename(temporary).isel({dim: xr.Variable(target, where) for dim, where in positions})
+    for dim in target:
+        if dim in like.indexes:
+            matched = matched.assign_coords(like[dim].reset_coords(drop=True).coords)
+    return matched
+
+
+def _read(draws: Any) -> xr.DataArray | xr.Dataset:
+    if isinstance(draws, xr.DataArray | xr.Dataset):
+        return draws
+    if is_trace(draws):
+        return _reference(draws, GROUPS[::-1])
+    if isinstance(draws, pd.DataFrame):
+        return xr.Dataset({name: ("draw", column.to_numpy()) for name, column in draws.items()})
+    array = np.asarray(draws)
+    if array.ndim != 1:
+        raise InputError(
+            f"draws must be a vector, or have named dims; got the shape {array.shape}. "
+            "Label it as xr.DataArray(values, dims=['draw', ...])."
+        )
+    return xr.DataArray(array, dims="draw")
+
+
+def _reference(like: Any, order: tuple[str, ...] = GROUPS) -> xr.DataArray | xr.Dataset:
+    if isinstance(like, xr.DataArray | xr.Dataset):
+        return like
+    if not is_trace(like):
+        raise InputError(f"like must be a DataArray, a Dataset or a trace; got {type(like).__name__}.")
+    groups = groups_of(like)
+    if not groups and isinstance(like, xr.DataTree):
+        return like.to_dataset()
+    for name in order:
+        if name in groups:
+            return groups[name]
+    raise InputError(f"The trace has no draws in {listing(GROUPS)}; its groups are {listing(groups)}.")

@@ -1,0 +1,261 @@
+"""Policies against the truth: realised loss, calibration, risk against coverage, and net benefit."""
+
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import scipy.special
+import xarray as xr
+
+from bayes_decisions.analysis.evaluation.events import event_position, read_event_classes, read_events
+from bayes_decisions.analysis.evaluation.reject_curve import RejectCurve
+from bayes_decisions.decision.probabilities import NAME
+from bayes_decisions.errors import InputError
+from bayes_decisions.inputs.checks import check_number
+from bayes_decisions.inputs.classes import read_class_source
+from bayes_decisions.inputs.truth import read_truth, state_codes
+from bayes_decisions.plots import canvas
+from bayes_decisions.plots.picking import check_result, select
+from bayes_decisions.plots.wording import as_typed, chance, counted, interval_label, label_text
+from bayes_decisions.stats.intervals import Interval
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_BOOTSTRAP = "Bayesian-bootstrap"
+
+
+def _as_given(attrs: Any, losses: Any) -> Any:
+    return 0 - losses if attrs.get("given_as") == "utility" else losses
+
+
+def plot_policies(table: pd.DataFrame, *, case: Any = None, ax: "Axes | None" = None) -> "Axes":
+    """Policies side by side: the mean loss that each really brought, with its interval, and what its model expected.
+
+    An expectation outside the interval shows an overconfident model. Policies given with utilities are drawn so.
+
+    Parameters
+    ----------
+    table : DataFrame
+        From `evaluate`. Its order is kept, so sort it first to rank the policies.
+    case : label or mapping, optional
+        ``{dim: label}``, to fix every sweep dim.
+    ax : Axes, optional
+
+    Examples
+    --------
+    >>> import bayes_decisions as bd
+    >>> policies = {"rule": ["a", "b"], "always a": ["a", "a"]}
+    >>> table = bd.evaluate(policies, ["a", "b"], bd.LossMatrix.zero_one(["a", "b"]))
+    >>> plot_policies(table).lines[0].get_xdata()
+    array([0. , 0.5])
+    """
+    check_result(table, "table", "evaluate", ("loss", "lower", "upper", "prob_best", "coverage", "expected"))
+    attrs, (table, title) = table.attrs, _one_setting(table, case)
+    notes = [
+        ", ".join([f"P(best) {chance(best)}"] * (len(table) > 1) + [f"rejects\xa0{chance(1 - kept)}"] * (kept < 1))
+        for best, kept in zip(table["prob_best"], table["coverage"], strict=True)
+    ]
+    ax, rows = canvas.row_axes(ax, list(table.index), notes), np.arange(len(table))
+    loss, lower, upper, expected = _as_given(attrs, table[["loss", "lower", "upper", "expected"]].to_numpy(float).T)
+    first, second = canvas.look(0).colour, canvas.look(1).colour
+    ax.plot(loss, rows, "o", color=first, markersize=7, label="Realised")
+    ax.hlines(rows, lower, upper, color=first, linewidth=2, label=canvas.literal(interval_label(attrs, _BOOTSTRAP)))
+    if np.isfinite(expected).any():
+        ax.plot(expected, rows, "x", color=second, markersize=8, markeredgewidth=2, label="Expected by its model")
+    cases = [counted(attrs["n_cases"])] if "n_cases" in attrs else []
+    canvas.annotate(
+        ax, x=f"Mean {attrs.get('given_as', 'loss')} per case", title=", ".join(filter(None, [title, *cases]))
+    )
+    canvas.legend(ax, below=True)
+    return ax
+
+
+def _one_setting(table: pd.DataFrame, case: Any) -> tuple[pd.DataFrame, str]:
+    """The rows at one point of the sweeps, which are the index's levels after the first."""
+    levels = {dim: table.index.get_level_values(dim) for dim in table.index.names[1:]}
+    point, title = select(
+        xr.Dataset(coords={dim: level.unique().to_numpy() for dim, level in levels.items()}), list(levels), case
+    )
+    keep = np.ones(len(table), bool)
+    for dim, level in levels.items():
+        keep &= level == point[dim].to_numpy()[()]
+    return (table[keep].droplevel(list(levels)) if levels else table), title
+
+
+def plot_calibration(
+    probabilities: Any,
+    truth: Any,
+    *,
+    event: Any = None,
+    bins: int = 10,
+    ci_prob: float = 0.89,
+    var_name: str | None = None,
+    group: str | None = None,
+    states: Any = None,
+    state_dim: Hashable = None,
+    sample_dims: str | Sequence[Hashable] | None = None,
+    log_weights: Any = None,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """A reliability diagram: how often a state was true, against its posterior mean probability.
+
+    The cases are cut into bins of equal count, and equal probabilities share a bin. With k of a bin's n cases in the
+    state, the point is at k / n and the bar is the equal-tailed interval of Beta(k + 1/2, n − k + 1/2), which is
+    taken on to 0 where k = 0 and to 1 where k = n.
+
+    Parameters
+    ----------
+    probabilities, truth
+        As for `decision_curve`, with any number of states.
+    event : label, optional
+        The state to draw. By default the second of two, and each of more.
+    bins : int, optional
+        The most bins. There are fewer where a bin would hold under 10 cases.
+    ci_prob : float, optional
+    var_name, group, states, state_dim, sample_dims, log_weights : optional
+        How to read the probabilities, as in `decide`.
+    ax : Axes, optional
+
+    Examples
+    --------
+    >>> ax = plot_calibration([0.2] * 10 + [0.9] * 10, [1] * 3 + [0] * 9 + [1] * 8)
+    >>> ax.lines[0].get_xydata().round(2).tolist()
+    [[0.2, 0.3], [0.9, 0.8]]
+    """
+    interval = Interval(ci_prob)
+    if not check_number(bins, "bins", 1).is_integer():
+        raise InputError(f"bins must be a whole number; got {bins!r}.")
+    source = read_class_source(probabilities, var_name=var_name, group=group, sample_dims=sample_dims, name=NAME)
+    found, states = read_event_classes(source, truth, event, states, state_dim)
+    found = found.weighted(log_weights)
+    found.warn_of_divergences()
+    two = len(found.states) == 2
+    shown = [event_position(found.states, event, states)] if two or event is not None else range(len(found.states))
+    means = found.mean().to_numpy().reshape(-1, len(found.states))
+    if two:
+        happened = [read_events(truth, found, shown[0], states)]
+    else:
+        codes = state_codes(read_truth(truth, found.layout), found.states, states)
+        codes = codes.variable.set_dims({dim: found.layout.sizes[dim] for dim in found.layout.case_dims})
+        happened = [codes.to_numpy().ravel() == i for i in shown]
+    ax = canvas.line_axes(ax, [found.states[i] for i in shown])
+    for n, (i, true) in enumerate(zip(shown, happened, strict=True)):
+        predicted, observed, bounds = _reliability(means[:, i], true, int(bins), interval.prob)
+        canvas.curve(ax, predicted, observed, None, n, found.states[i])
+        ax.lines[-1].set_markevery(None)
+        ax.vlines(predicted, *bounds, color=canvas.look(n).colour, alpha=0.5, linewidth=1.2)
+    ax.plot([], [], "|", color=canvas.GREY, markersize=12, label=canvas.entry(interval_label(interval.attrs)))
+    ax.plot([0, 1], [0, 1], color=canvas.ink(), linestyle=":", linewidth=1, zorder=1, label="Perfect calibration")
+    canvas.shares(ax.xaxis)
+    canvas.shares(ax.yaxis)
+    canvas.annotate(ax, x="Predicted probability", y="Share of cases in which it was true", title=counted(len(means)))
+    canvas.legend(ax)
+    return ax
+
+
+def _reliability(
+    predicted: np.ndarray, true: np.ndarray, bins: int, prob: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each bin's mean probability, its share of true cases, and that share's bounds (2, bin)."""
+    bins = max(1, min(bins, len(predicted) // 10))
+    cuts = np.sort(predicted)[np.arange(1, bins) * len(predicted) // bins]
+    # A tie that spans a cut gets a bin of its own, so that rarer values beside it are not swallowed.
+    tied = np.isin(predicted, cuts[:-1][np.diff(cuts) == 0])
+    groups = np.unique(2 * np.searchsorted(cuts, predicted, side="right") - tied, return_inverse=True)[1]
+    count, hits = np.bincount(groups), np.bincount(groups, true)
+    lower, upper = scipy.special.betaincinv(hits + 0.5, count - hits + 0.5, np.array([[1 - prob], [1 + prob]]) / 2)
+    bounds = np.array([np.where(hits == 0, 0, lower), np.where(hits == count, 1, upper)])
+    return np.bincount(groups, predicted) / count, hits / count, bounds
+
+
+def plot_reject_curve(
+    curve: RejectCurve, *, target: float | None = None, prob: float | None = 0.95, ax: "Axes | None" = None
+) -> "Axes":
+    """Risk against coverage: the mean loss of the cases kept, as fewer are passed to a human.
+
+    Parameters
+    ----------
+    curve : RejectCurve
+        From `reject_curve`. With a truth, the realised loss is drawn too.
+    target, prob : float, optional
+        Marks this target, and the point of ``curve.rule(target, prob)``. `target` is a loss, also for a decision
+        on utilities.
+    ax : Axes, optional
+
+    Examples
+    --------
+    >>> import bayes_decisions as bd
+    >>> p = xr.DataArray([[0.01, 0.1, 0.4], [0.03, 0.2, 0.5]], dims=["draw", "case"])
+    >>> curve = bd.reject_curve(bd.decide(p, bd.LossMatrix.zero_one([0, 1]), states=[0, 1]))
+    >>> plot_reject_curve(curve, target=0.15).get_legend_handles_labels()[1][-1]
+    'The rule: keeps 67%'
+    """
+    if not isinstance(curve, RejectCurve):
+        raise InputError(f"curve must be what reject_curve returns; got {type(curve).__name__}.")
+    point = None if target is None else curve.point(target, prob)
+    data, ax = curve.to_dataset(), canvas.line_axes(ax, [])
+    attrs, x, bounds = data.attrs, data["coverage"].to_numpy(), data["interval"].to_numpy()
+    canvas.curve(ax, x, _as_given(attrs, data["risk"].to_numpy()), _as_given(attrs, bounds), 0, "Expected")
+    if np.isfinite(bounds).any():
+        canvas.band_key(ax, interval_label(attrs))
+    if "realised" in data:
+        canvas.curve(ax, x, _as_given(attrs, data["realised"].to_numpy()), None, 1, "Realised")
+    if point is not None:
+        ax.axhline(_as_given(attrs, target), color=canvas.ink(), linestyle=":", linewidth=1, label="Target")
+        kept = float(point["coverage"])
+        label = f"The rule: keeps {'all' if kept == 1 else chance(kept)}"
+        canvas.highlight(ax, kept, _as_given(attrs, float(point["risk"])), label)
+    canvas.shares(ax.xaxis)
+    y = f"Mean {attrs['given_as']} of the cases kept"
+    canvas.annotate(ax, x="Coverage: share of the cases kept", y=y, title=counted(attrs["n_cases"]))
+    canvas.legend(ax)
+    return ax
+
+
+def plot_decision_curve(curve: xr.Dataset, *, ax: "Axes | None" = None) -> "Axes":
+    """The net benefit of treating by the model, of treating all and of treating none, over thresholds.
+
+    The y axis is cut a little below zero, since treating all dives without bound. A model that does harm stays in
+    view, down to minus the largest benefit.
+
+    Parameters
+    ----------
+    curve : Dataset
+        From `decision_curve`.
+    ax : Axes, optional
+
+    Examples
+    --------
+    >>> import bayes_decisions as bd
+    >>> curve = bd.decision_curve([0.1, 0.3, 0.6, 0.9], [0, 1, 0, 1], thresholds=[0.2, 0.5])
+    >>> plot_decision_curve(curve).lines[0].get_ydata()
+    array([0.4375, 0.    ])
+    """
+    check_result(curve, "curve", "decision_curve", ("net_benefit", "interval", "strategy", "threshold"))
+    ax, attrs = canvas.line_axes(ax, []), curve.attrs
+    x, order = canvas.positions(ax, curve.get_index("threshold"))
+    benefit, bounds = (
+        curve[name].transpose("strategy", "threshold", ...).to_numpy()[:, order] for name in ("net_benefit", "interval")
+    )
+    names = {"model": "Treat by the model", "all": "Treat all", "none": "Treat none"}
+    strategies = list(curve.get_index("strategy"))
+    for i, strategy in enumerate(strategies):
+        canvas.curve(ax, x, benefit[i], bounds[i], i, names.get(strategy, strategy))
+    if np.isfinite(bounds).any():
+        canvas.band_key(ax, interval_label(attrs, _BOOTSTRAP if attrs.get("basis") == "observed" else "credible"))
+    top = max(np.nanmax(np.append(benefit, bounds)), 0)
+    worst = np.delete(benefit, [i for i, name in enumerate(strategies) if name == "all"], axis=0).min(initial=0)
+    if top > 0:
+        ax.set_ylim(max(worst, -top) - 0.15 * top, 1.08 * top)
+    canvas.percent(ax.xaxis)
+    facts = (
+        [f"Event: {label_text(attrs['event'])}", f"{attrs['basis']} in {counted(attrs['n_cases'])}"]
+        if "event" in attrs
+        else []
+    )
+    harm = [f"harm {as_typed(attrs['harm'])}"] if attrs.get("harm") else []
+    canvas.annotate(ax, x="Threshold probability", y="Net benefit", title=", ".join(facts + harm))
+    canvas.legend(ax)
+    return ax

@@ -1,0 +1,1 @@
+"""Statistics of draws, on plain arrays: means, intervals and Monte Carlo error."""

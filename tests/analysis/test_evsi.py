@@ -1,0 +1,119 @@
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from scipy import stats
+
+import bayes_decisions as bd
+from tests.analysis.test_evppi import assert_within_error, normal_value, normals, switching
+
+X = normals(6000, 2)
+DECISION = switching(0.3 + X.a)
+
+
+def normal_evsi(sizes, sd=4):
+    """The posterior mean of a standard normal has the variance n / (n + sd²) before the data are seen."""
+    return np.array([normal_value(0.3, np.sqrt(n / (n + sd**2))) for n in sizes])
+
+
+@pytest.mark.parametrize(
+    "study",
+    [
+        bd.NormalStudy("a", sd=4),
+        bd.NormalStudy(["a", "b"], sd={"b": 0.1, "a": 4}),
+        bd.NormalStudy(["a", "b"], sd=[4, 0.1]),
+        lambda params, n, rng: [rng.normal(params["a"], 4 / n**0.5), rng.random(6000)],
+        lambda params, n, rng: params["a"] + rng.normal(0, 4 / n**0.5, params["a"].shape),
+        lambda params, n, rng: {"sum": rng.normal(n * params["a"], 4 * n**0.5), "idle": rng.random((6000, 2))},
+    ],
+)
+def test_linear_gaussian_values(study):
+    sizes = [4, 16, 400]
+    assert_within_error(bd.evsi(DECISION, X, study, sizes, random_seed=0), normal_evsi(sizes))
+
+
+def test_a_binomial_study_against_the_sum_over_its_results():
+    rates = np.random.default_rng(1).beta([4, 3], [6, 4], (2, 3000, 2))
+    params = xr.Dataset({"rate": (("chain", "draw", "action"), rates)}, coords={"action": ["A", "B"]})
+    found = bd.evsi(bd.decide(utility=params["rate"]), params, bd.BinomialStudy("rate"), [1, 10, 100], random_seed=0)
+    expected = []
+    for n in (1, 10, 100):
+        k = np.arange(n + 1)
+        chance = np.outer(stats.betabinom(n, 4, 6).pmf(k), stats.betabinom(n, 3, 4).pmf(k))
+        expected.append((chance * np.maximum.outer((4 + k) / (10 + n), (3 + k) / (7 + n))).sum() - 3 / 7)
+    assert_within_error(found, expected)
+
+
+def test_a_normal_study_learns_about_an_unknown_sd():
+    params = pd.DataFrame({"mean": X.b, "sd": np.exp(X.a / 4)})
+    found = bd.evsi(DECISION, params, bd.NormalStudy("mean", sd="sd"), [201], random_seed=0)
+    # The log of a sample's sd has a variance near 1 / (2 (n - 1)), so 4 log(s) measures a with the variance 16 / 400.
+    assert_within_error(found, normal_value(0.3, (1 + 16 / 400) ** -0.5))
+
+
+def test_population_cost_and_best_size():
+    sizes, study = [1600, 0, 2, 50], bd.NormalStudy("a", sd=4)
+    options = {"population": 200, "years": 3, "discount": 0.1, "delay": 1, "random_seed": 0}
+    found = bd.evsi(DECISION, X, study, sizes, cost=lambda n: 10 + n / 4, **options)
+    people = 200 * (1 / 1.1 + 1 / 1.1**2 + 1 / 1.1**3)
+    np.testing.assert_allclose(found["population_value"], people * found["value"])
+    np.testing.assert_allclose(found["population_se"], people * found["se"])
+    np.testing.assert_allclose(found["net"], people * found["value"] - [410, 0, 10.5, 22.5])
+    assert found["best_size"] == 50
+    assert found["best_net"] == pytest.approx(people * normal_evsi([50])[0] - 22.5, rel=0.1)
+    dear = bd.evsi(DECISION, X, study, [2, 50], cost=pd.Series({50: 2e3, 2: 1e3}), **options)
+    assert dear["cost"].values.tolist() == [1e3, 2e3]
+    assert dear["best_size"] == dear["best_net"] == 0
+
+
+def test_cases_add_up_with_their_shared_error_and_sweeps_do_not():
+    gain = xr.DataArray(np.c_[0 * X.a, 0.3 + X.a], dims=["draw", "action"]).expand_dims(site=3)
+    decision = bd.decide(utility=gain * xr.DataArray([1, 2], dims="scale"), sweep_dims="scale")
+    found, one = (bd.evsi(d, X, bd.NormalStudy("a", sd=4), 16, random_seed=0) for d in (decision, DECISION))
+    np.testing.assert_allclose(found["population_value"], np.outer(one["value"], [3, 6]))
+    np.testing.assert_allclose(found["population_se"], np.outer(one["se"], [3, 6]))
+    assert found["best_size"].values.tolist() == [16, 16]
+
+
+def test_a_simulator_cannot_change_the_parameters():
+    def study(params, n, rng):
+        params["a"].values[:] = 0
+        return params["b"]
+
+    params = xr.Dataset({name: ("draw", X[name].to_numpy(copy=True)) for name in X})
+    bd.evsi(DECISION, params, study, [1])
+    np.testing.assert_array_equal(params["a"], X.a)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"study": bd.BinomialStudy("a")}, "negative probability"),
+        ({"study": bd.BinomialStudy}, "study must be"),
+        ({"study": bd.NormalStudy("z", sd=1)}, "not in params"),
+        ({"study": bd.NormalStudy("a", sd="b")}, "negative in some draws"),
+        ({"study": bd.NormalStudy("a", sd=-1)}, "at least 0"),
+        ({"study": bd.NormalStudy("a", sd={"b": 1})}, "the arms are"),
+        ({"study": lambda params, n, rng: rng.normal(size=n)}, "must start with"),
+        ({"study": lambda params, n, rng: params["a"] * np.nan}, "NaN"),
+        ({"sizes": [2.5]}, "whole numbers"),
+        ({"sizes": []}, "empty"),
+        ({"cost": [1, 2]}, "2 values"),
+        ({"discount": 3.5}, "0.035 for 3.5%"),
+    ],
+)
+def test_bad_input_is_refused(options, message):
+    with pytest.raises(bd.InputError, match=message):
+        bd.evsi(DECISION, X, **{"study": bd.NormalStudy("a", sd=1), "sizes": [10]} | options)
+
+
+def test_a_result_that_is_used_forever():
+    found = bd.evsi(DECISION, X, bd.NormalStudy("a", sd=4), 4, years=np.inf, discount=0.05)
+    assert found.attrs["discounted_population"] == pytest.approx(1.05 / 0.05)
+
+
+def test_a_wrong_simulator_or_seed_is_explained():
+    with pytest.raises(bd.InputError, match="params, size, rng"):
+        bd.evsi(DECISION, X, lambda params, size: params["a"], 4)
+    with pytest.raises(bd.InputError, match="random_seed"):
+        bd.evsi(DECISION, X, bd.NormalStudy("a", sd=4), 4, random_seed=-1)
