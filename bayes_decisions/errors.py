@@ -1,11 +1,12 @@
 """The errors and the warning that this package raises, and the wording that their messages share."""
 
+import contextlib
 import difflib
 import importlib
 import inspect
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from types import ModuleType
 from typing import Any
 
@@ -13,15 +14,35 @@ _PACKAGE = os.path.dirname(__file__) + os.sep
 
 
 class InputError(ValueError):
-    """An argument cannot be used as given. The message names it, the place, and the fix."""
+    """An argument cannot be used as given. The message names it, the place, and the fix.
+
+    Attributes
+    ----------
+    argument : str or None
+        The argument that was being read; None where the fault lies in how several go together.
+    """
+
+    argument: str | None = None
 
 
 class ModelError(ValueError):
     """A PyMC model cannot be treated rightly. The message says what to change."""
 
+    argument = "model"
+
 
 class DecisionWarning(UserWarning):
     """A result was computed, but there is a reason to doubt it."""
+
+
+@contextlib.contextmanager
+def about(argument: str) -> Iterator[None]:
+    """Mark any `InputError` raised inside as one about `argument`, unless it knows its own."""
+    try:
+        yield
+    except InputError as error:
+        error.argument = error.argument or argument
+        raise
 
 
 def warn(message: str) -> None:

@@ -31,7 +31,7 @@ def test_a_released_call_still_binds_as_it_did(path):
         return
     now = parameters(found)
     assert [parameter for parameter in released if parameter not in now] == []
-    positional = [parameter for parameter in released if parameter[1] != "KEYWORD_ONLY"]
+    positional = [parameter for parameter in released if parameter[1].startswith("POSITIONAL")]
     assert now[: len(positional)] == positional
     assert [name for name, kind, default in now if default is None and [name, kind, None] not in released] == []
 
