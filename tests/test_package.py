@@ -31,6 +31,14 @@ def test_imports_run_down_the_layers():
                 assert LAYERS[rest[0]] <= LAYERS[layer], f"{path} imports {rest[0]}"
 
 
+def test_the_engine_is_imported_only_through_its_interface():
+    engine = PACKAGE / "inference" / "engine"
+    inside = {path.stem for path in engine.glob("*.py")}
+    for path in set(PACKAGE.rglob("*.py")) - set(engine.glob("*.py")):
+        for parts in imports(path):
+            assert parts[1:3] != ["inference", "engine"] or inside.isdisjoint(parts[3:4]), path
+
+
 @pytest.mark.parametrize("name", bd.__all__)
 def test_a_public_name_has_a_docstring_and_a_current_reference_entry(name):
     public = getattr(bd, name)

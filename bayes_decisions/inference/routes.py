@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_decisions.errors import InputError, ModelError, listing
-from bayes_decisions.inference.engine.program import Program
+from bayes_decisions.inference.engine import Program
 from bayes_decisions.inference.model import guards
 from bayes_decisions.inference.model.graph import ModelGraph
 from bayes_decisions.inference.model.interventions import (

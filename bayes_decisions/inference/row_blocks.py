@@ -15,7 +15,7 @@ import xarray as xr
 from bayes_decisions.compute.memory import check_fits
 from bayes_decisions.compute.threads import count_threads, map_in_order, one_blas_thread
 from bayes_decisions.errors import InputError, listing, require
-from bayes_decisions.inference.engine.program import spans, window
+from bayes_decisions.inference.engine import spans, window
 from bayes_decisions.inference.model.new_rows import Rows
 from bayes_decisions.inputs.labels import index_coords
 from bayes_decisions.inputs.names import DIVERGENCES

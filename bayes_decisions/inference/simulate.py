@@ -11,7 +11,7 @@ from scipy import special
 
 from bayes_decisions.compute.memory import check_fits
 from bayes_decisions.errors import InputError, ModelError, listing
-from bayes_decisions.inference.engine.program import Program
+from bayes_decisions.inference.engine import Program
 from bayes_decisions.inference.model import guards
 from bayes_decisions.inference.model.graph import ModelGraph
 from bayes_decisions.inference.model.joint_density import joint_density

@@ -31,6 +31,11 @@ class Term:
     def ndim(self) -> int:
         return len(self.shape)
 
+    @property
+    def is_cast(self) -> bool:
+        """Whether this term is its argument as a whole or a real number."""
+        return self.applies(kernels.to_int) or self.applies(kernels.to_float)
+
     def applies(self, function: Callable[..., Any]) -> bool:
         """Whether this term is `function`, element by element."""
         return self.op == "map" and self.spec is function
@@ -126,6 +131,9 @@ class Tracer:
         terms = [arg if isinstance(arg, Term) else self.constant(arg) for arg in args]
         ndim = max(term.ndim for term in terms)
         return self.make("map", function, *(self.pad(term, ndim) for term in terms))
+
+    def where(self, condition: Term, yes: Term | float, no: Term | float) -> Term:
+        return self.map(kernels.switch, condition, yes, no)
 
     def cast(self, term: Term, kind: str) -> Term:
         return term if self.kind(term) == kind else self.map(_CASTS[kind], term)

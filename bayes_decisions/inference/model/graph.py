@@ -13,12 +13,16 @@ from pytensor.graph.basic import Constant
 from pytensor.tensor.random.op import RandomVariable
 
 from bayes_decisions.errors import InputError, ModelError, listing
-from bayes_decisions.inference.engine.fallback import UnsupportedError
-from bayes_decisions.inference.engine.kernels import widen
-from bayes_decisions.inference.engine.lowering import Lowering
-from bayes_decisions.inference.engine.one_row import MixedRowsError, cut_to_one_row
-from bayes_decisions.inference.engine.program import Program
-from bayes_decisions.inference.engine.terms import Term, Tracer
+from bayes_decisions.inference.engine import (
+    Lowering,
+    MixedRowsError,
+    Program,
+    Term,
+    Tracer,
+    UnsupportedError,
+    cut_to_one_row,
+    widen,
+)
 from bayes_decisions.inference.model import symbolic
 from bayes_decisions.inference.model.posterior import Axis, Posterior
 from bayes_decisions.inference.model.variables import check_not_bambi, check_not_minibatched, check_target, full_name

@@ -13,9 +13,16 @@ import pandas as pd
 from pymc.distributions.transforms import _default_transform
 
 from bayes_decisions.errors import InputError, ModelError, listing, plain, suggestion, warn
-from bayes_decisions.inference.engine.one_row import Cut, MixedRowsError, cut_to_one_row
-from bayes_decisions.inference.engine.program import Program, key_of
-from bayes_decisions.inference.engine.terms import Term, ancestry, input_names
+from bayes_decisions.inference.engine import (
+    Cut,
+    MixedRowsError,
+    Program,
+    Term,
+    ancestry,
+    cut_to_one_row,
+    input_names,
+    key_of,
+)
 from bayes_decisions.inference.model.data_values import as_numbers, borrow_labels, read_whole
 from bayes_decisions.inference.model.graph import ModelGraph
 from bayes_decisions.inference.model.lookups import Lookup, find_lookups

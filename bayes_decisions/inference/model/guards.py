@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayes_decisions.errors import ModelError, listing
-from bayes_decisions.inference.engine.one_row import Cut
-from bayes_decisions.inference.engine.program import Program
-from bayes_decisions.inference.engine.terms import Term, ancestry, input_names
+from bayes_decisions.inference.engine import Cut, Program, Term, ancestry, input_names
 from bayes_decisions.inference.model.graph import ModelGraph
 from bayes_decisions.inference.model.variables import check_not_imputed
 

@@ -10,8 +10,7 @@ import pandas as pd
 from scipy import special
 
 from bayes_decisions.errors import InputError, ModelError, listing, suggestion, warn
-from bayes_decisions.inference.engine.program import Program, key_of
-from bayes_decisions.inference.engine.terms import input_names
+from bayes_decisions.inference.engine import Program, input_names, key_of
 from bayes_decisions.inference.model.data_values import as_numbers, read_whole
 from bayes_decisions.inference.model.graph import ModelGraph
 from bayes_decisions.inference.model.groups import Groups

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayes_decisions.errors import InputError, ModelError
-from bayes_decisions.inference.engine.program import Program, window
-from bayes_decisions.inference.engine.terms import Term, input_names
+from bayes_decisions.inference.engine import Program, Term, input_names, window
 from bayes_decisions.inference.model import guards
 from bayes_decisions.inference.model.graph import ModelGraph
 from bayes_decisions.inference.model.missing import (

@@ -5,10 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayes_decisions.errors import ModelError
-from bayes_decisions.inference.engine import kernels
-from bayes_decisions.inference.engine.one_row import sources
-from bayes_decisions.inference.engine.program import Program
-from bayes_decisions.inference.engine.terms import Term, ancestry, input_names
+from bayes_decisions.inference.engine import Program, Term, ancestry, input_names, sources
 from bayes_decisions.inference.model.graph import ModelGraph
 
 
@@ -65,9 +62,7 @@ def computed_indices(program: Program) -> list[Term]:
 
 
 def _plain_input(index: Term) -> str | None:
-    while index.op in ("shuffle", "broadcast", "reshape") or any(
-        map(index.applies, (kernels.to_int, kernels.to_float))
-    ):
+    while index.op in ("shuffle", "broadcast", "reshape") or index.is_cast:
         index = index.args[0]
     return index.spec if index.op == "input" else None
 

@@ -7,10 +7,7 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from bayes_decisions.errors import InputError
-from bayes_decisions.inference.engine import kernels
-from bayes_decisions.inference.engine.one_row import MixedRowsError, cut_to_one_row
-from bayes_decisions.inference.engine.program import Program
-from bayes_decisions.inference.engine.terms import Term, ancestry, input_names
+from bayes_decisions.inference.engine import MixedRowsError, Program, Term, ancestry, cut_to_one_row, input_names
 from bayes_decisions.inference.model import symbolic
 from bayes_decisions.inference.model.graph import ModelGraph, filled
 from bayes_decisions.inference.model.new_rows import Rows, place_of
@@ -52,7 +49,7 @@ def read_feature(graph: ModelGraph, name: str, axis: int, density: Term) -> Feat
         return Feature(name, axis, value, density, -1, False)
     if density.shape != dropped.shape:
         joint_axes, dropped = len(shape) - 1, new.broadcast(_whole_row(graph, mask, axis, density), density.shape)
-    return Feature(name, axis, value, new.map(kernels.switch, dropped, 0.0, density), joint_axes, False)
+    return Feature(name, axis, value, new.where(dropped, 0.0, density), joint_axes, False)
 
 
 def _whole_row(graph: ModelGraph, mask: Term, axis: int, density: Term) -> Term:

@@ -9,9 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from bayes_decisions.errors import InputError, ModelError, listing, plain, suggestion
-from bayes_decisions.inference.engine.one_row import Cut
-from bayes_decisions.inference.engine.program import Program, window
-from bayes_decisions.inference.engine.terms import input_names
+from bayes_decisions.inference.engine import Cut, Program, input_names, window
 from bayes_decisions.inference.model.data_values import Table, as_numbers, borrow_labels, read_rows
 from bayes_decisions.inference.model.graph import ModelGraph
 from bayes_decisions.inference.model.groups import Groups

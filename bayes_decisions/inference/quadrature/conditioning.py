@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 from pymc.distributions.transforms import _default_transform
 
 from bayes_decisions.errors import InputError, ModelError, plain
-from bayes_decisions.inference.engine.program import Program
+from bayes_decisions.inference.engine import Program
 from bayes_decisions.inference.model.graph import ModelGraph
 from bayes_decisions.inference.model.joint_density import Density, Joint
 from bayes_decisions.inference.model.new_rows import Rows

@@ -12,7 +12,7 @@ import numpy as np
 import pymc as pm
 
 from bayes_decisions.errors import ModelError
-from bayes_decisions.inference.engine.program import Program
+from bayes_decisions.inference.engine import Program
 from bayes_decisions.inference.model import symbolic
 from bayes_decisions.inference.model.graph import ModelGraph
 from bayes_decisions.inference.model.joint_density import Joint

@@ -9,9 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_decisions.errors import InputError, ModelError, listing, plain, warn
-from bayes_decisions.inference.engine.one_row import Cut
-from bayes_decisions.inference.engine.program import Program
-from bayes_decisions.inference.engine.terms import ancestry
+from bayes_decisions.inference.engine import Cut, Program, ancestry
 from bayes_decisions.inference.model.graph import ModelGraph
 from bayes_decisions.inference.model.groups import is_default_transform
 from bayes_decisions.inference.model.new_rows import Rows

@@ -9,7 +9,7 @@ import pandas as pd
 import pytensor.tensor as pt
 
 from bayes_decisions.errors import InputError, ModelError
-from bayes_decisions.inference.engine.program import Program, window
+from bayes_decisions.inference.engine import Program, window
 from bayes_decisions.inference.model.graph import ModelGraph
 from bayes_decisions.inference.model.interventions import Setting
 from bayes_decisions.inference.model.new_rows import Rows, place_of
