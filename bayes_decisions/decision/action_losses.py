@@ -11,7 +11,7 @@ import xarray as xr
 from bayes_decisions.decision.blocks import Block, Cases
 from bayes_decisions.decision.function_losses import Call, FunctionLosses
 from bayes_decisions.decision.losses import Evaluation, Losses, draw_weights, replicate_chances
-from bayes_decisions.decision.search.nodes import finer_values, finer_weights
+from bayes_decisions.decision.search.interpolation import finer_values, finer_weights
 from bayes_decisions.errors import InputError
 from bayes_decisions.inputs.checks import check_finite, first_bad
 from bayes_decisions.inputs.names import ACTION, REPLICATE

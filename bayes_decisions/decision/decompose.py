@@ -14,7 +14,8 @@ from bayes_decisions.decision.diagnostics import trace_doubts
 from bayes_decisions.decision.optimum import Optimum
 from bayes_decisions.decision.reading import Options, add_case_arrays, function_problem
 from bayes_decisions.decision.running import run
-from bayes_decisions.decision.search.sample import Weighting
+from bayes_decisions.decision.search.best_actions import weighting_of
+from bayes_decisions.decision.search.predictive import Weighting
 from bayes_decisions.errors import InputError, warn
 from bayes_decisions.inputs.checks import check_finite, check_numeric
 from bayes_decisions.inputs.draws import read_source
@@ -110,7 +111,7 @@ def _mean_noise(weighting: Weighting) -> np.ndarray:
 
 @np.errstate(over="ignore", invalid="ignore")
 def _parts(split: str | None, nodes: str | None, block: Block) -> dict[str, np.ndarray]:
-    weighting, values = Weighting.of(block, nodes), finite_outcomes(block, "draws")
+    weighting, values = weighting_of(block, nodes), finite_outcomes(block, "draws")
     means = weighting.within(values)
     mean = weighting.mean(means)
     between = weighting.mean((means - mean[:, None]) ** 2)

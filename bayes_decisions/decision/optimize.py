@@ -15,8 +15,8 @@ from bayes_decisions.decision.probing import fit_blocks
 from bayes_decisions.decision.problem import Problem
 from bayes_decisions.decision.reading import Options, add_case_arrays, function_problem, one_of
 from bayes_decisions.decision.reject import Reject
-from bayes_decisions.decision.search.kernel import EXAMPLES, HIGH, LOW, SearchRules, open_range, search
-from bayes_decisions.decision.search.sample import FEWEST_NODES
+from bayes_decisions.decision.search.best_actions import EXAMPLES, HIGH, LOW, SearchRules, open_range, search
+from bayes_decisions.decision.search.predictive import FEWEST_NODES
 from bayes_decisions.errors import InputError
 from bayes_decisions.inputs.checks import check_number, check_numeric
 from bayes_decisions.inputs.draws import Source, read_source

@@ -13,7 +13,7 @@ from bayes_decisions.decision.assessing import Fields, assess
 from bayes_decisions.decision.diagnostics import count_cases
 from bayes_decisions.decision.problem import Problem
 from bayes_decisions.decision.result import Field, Result
-from bayes_decisions.decision.search.kernel import SearchRules, search
+from bayes_decisions.decision.search.best_actions import SearchRules, search
 from bayes_decisions.errors import InputError
 from bayes_decisions.inputs.checks import check_finite, check_numeric
 from bayes_decisions.inputs.names import ACTION

@@ -187,9 +187,8 @@ LAZY = {
     [("power", {"chain": 1, "draw": 70}), *((form, {"obs": 2, "draw": 70}) for form in LAZY)],
     ids=str,
 )
-def test_lazy_draws_give_the_same(form, chunks, monkeypatch):
+def test_lazy_draws_give_the_same(form, chunks):
     draws, options = LAZY[form]
-    monkeypatch.setattr("bayes_decisions.decision.search.kernel._SMALL", 1000)
     with dask.config.set(scheduler=lambda *_, **__: pytest.fail("The draws were read.")):
         lazy = bd.optimize(draws.chunk(chunks), **options)
     expected = bd.optimize(draws, **options).to_dataset()

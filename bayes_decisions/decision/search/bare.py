@@ -9,8 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from bayes_decisions.decision.search.enclosures import Enclosure, ends
-
 #: Losses computed in one call.
 _TILE = 2**15
 Tile = tuple[slice, slice]
@@ -42,14 +40,6 @@ class Bare:
         for tile, part in self._tiles(self._locked(outcomes), actions):
             found[tile] = np.vecdot(np.ascontiguousarray(part, float), shares[tile[0]])
         return self.sign * found + 0.0
-
-    def between(self, low: np.ndarray, high: np.ndarray, actions: np.ndarray) -> Enclosure:
-        """Bounds (case, trial, stratum) on what the function returns for outcomes from `low` to `high`."""
-        least, most = np.empty((2, *actions.shape, low.shape[-1]))
-        low, high = self._locked(low), self._locked(high)
-        for tile in _cover(actions.shape, 2 * low.shape[-1]):
-            least[tile], most[tile] = ends(self._call(Enclosure(low[tile[0]], high[tile[0]]), actions, tile))
-        return Enclosure(least, most)
 
     def _tiles(self, outcomes: np.ndarray, actions: np.ndarray) -> Iterator[tuple[Tile, np.ndarray]]:
         for tile in _cover(actions.shape, outcomes.shape[-1]):

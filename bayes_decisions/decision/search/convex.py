@@ -1,19 +1,21 @@
 """The optima of the convex built-in losses, with their Monte Carlo errors, before any bounds apply."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import special
 
-from bayes_decisions.decision.blocks import Block
-from bayes_decisions.decision.search.nodes import Distributions
-from bayes_decisions.decision.search.sample import Sample, pick
-from bayes_decisions.decision.search.stability import NORMAL
+from bayes_decisions.decision.search.choice_mcse import NORMAL, Estimate
+from bayes_decisions.decision.search.interpolation import Distributions
+from bayes_decisions.decision.search.predictive import Sample, pick
 from bayes_decisions.losses.functions import power
 
-Estimate = tuple[np.ndarray, np.ndarray]
+#: From a name, a shape and a dtype to memory that may be reused, since fresh memory costs more than the arithmetic.
+Buffer = Callable[..., np.ndarray]
 
-#: The imbalance at which one last secant step is taken, by whether the search is thorough. The larger leaves an
-#: error of about 1e-6 standard deviations.
-_BALANCED = {True: 1e-9, False: 2e-4}
+#: With this many outcomes in a case, the root starts in single precision and is found to about 1e-6 standard
+#: deviations, a thousandth of its Monte Carlo error or less. With fewer, it is found to rounding.
+_MANY = 2000
 
 
 def mean(sample: Sample) -> Estimate:
@@ -75,21 +77,21 @@ def beyond_nodes(sample: Sample, a: np.ndarray) -> np.ndarray:
     return (tilted.reshape(sample.values.shape) * outermost).sum(axis=(1, 2)) > 0.02
 
 
-def power_centre(sample: Sample, q: np.ndarray, block: Block, thorough: bool) -> Estimate:
+def power_centre(sample: Sample, q: np.ndarray, buffer: Buffer) -> Estimate:
     """The optimum of ``|error| ** q`` for q (case, 1) above 1, where the pulls ``|error| ** (q - 1)`` balance."""
     weighting = sample.weighting
     pooled = weighting.continuous and q.max() < 2
     values, shares = (sample.pool.values, sample.pool.shares) if pooled else (sample.flat, weighting.shares)
-    pulls = _Pulls(values, shares, q, block)
-    best, slope, scale = _balance(pulls, thorough)
+    pulls = _Pulls(values, shares, q, buffer)
+    best, slope, scale = _balance(pulls, few := values.shape[-1] < _MANY or pooled)
     if not weighting.chains or weighting.draws < 2:
         return best, np.full(len(best), np.nan)
     # Near q = 1 single outcomes make the slope jagged, so it is taken over about two standard errors.
-    if (jagged := np.flatnonzero(np.broadcast_to(q[:, 0] < 1.4, best.shape) | thorough)).size:
+    if (jagged := np.flatnonzero(np.broadcast_to(q[:, 0] < 1.4, best.shape) | few)).size:
         step = np.maximum(2 * scale / np.sqrt(weighting.draws), 4 * np.spacing(abs(best)))[jagged]
         slope[jagged] = pulls.imbalance(best[jagged] + step, jagged) / step
     if pooled:
-        pulls = _Pulls(sample.flat, weighting.shares, q, block)
+        pulls = _Pulls(sample.flat, weighting.shares, q, buffer)
         pulls.imbalance(best)
     error, stiffness = weighting.error(weighting.within(pulls.signed.reshape(sample.values.shape))), pulls.total * slope
     return best, np.divide(2 * error, stiffness, out=np.zeros(len(best)), where=stiffness > 0)
@@ -101,12 +103,12 @@ class _Pulls:
     `signed` holds each one's pull on the action last tried, and `total` the mean of their sizes.
     """
 
-    def __init__(self, values: np.ndarray, shares: np.ndarray, q: np.ndarray, block: Block) -> None:
+    def __init__(self, values: np.ndarray, shares: np.ndarray, q: np.ndarray, buffer: Buffer) -> None:
         self.centre = np.vecdot(values, shares)
         self.values = values if shares.min() > 0 else np.where(shares > 0, values, self.centre[:, None])
-        self.shares, self.q, self.block = shares, q, block
+        self.shares, self.q, self.buffer = shares, q, buffer
         self.low, self.high = self.values.min(axis=-1), self.values.max(axis=-1)
-        self.signed, self.total = block.buffer("error", values.shape), np.empty(len(values))
+        self.signed, self.total = buffer("error", values.shape), np.empty(len(values))
 
     def unit(self, actions: np.ndarray, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
         """What the errors are divided by, lest a high power overflow."""
@@ -117,7 +119,7 @@ class _Pulls:
         """The log of the pull down over the pull up."""
         values, shares, q = self.values[rows], pick(self.shares, rows), pick(self.q, rows)
         error = np.subtract(actions[:, None], values, out=self.signed if isinstance(rows, slice) else values)
-        size = np.abs(error, out=self.block.buffer("size", values.shape))
+        size = np.abs(error, out=self.buffer("size", values.shape))
         if q.max() > 4:
             size /= self.unit(actions, rows)[:, None]
         self.total[rows] = total = np.vecdot(power(size, q - 1), shares)
@@ -137,7 +139,7 @@ def _first_slope(q: np.ndarray, total: np.ndarray, unit: np.ndarray, width: np.n
 
 def _head_start(pulls: _Pulls) -> Estimate:
     """A first action and the slope there, from two steps in single precision; NaN where that has too few digits."""
-    centred, error, size = (pulls.block.buffer(f"single {i}", pulls.values.shape, np.float32) for i in range(3))
+    centred, error, size = (pulls.buffer(f"single {i}", pulls.values.shape, np.float32) for i in range(3))
     np.subtract(pulls.values, pulls.centre[:, None], out=centred, casting="same_kind")
     shares, exponent = pulls.shares.astype(np.float32), (pulls.q - 1).astype(np.float32)
 
@@ -154,12 +156,12 @@ def _head_start(pulls: _Pulls) -> Estimate:
     return np.where(good, at, np.nan), np.where(good, slope, np.nan)
 
 
-def _balance(pulls: _Pulls, thorough: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _balance(pulls: _Pulls, exact: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Where the pulls balance, by secants within a shrinking bracket; the last slope, and the outcomes' scale."""
-    low, high, tolerance = pulls.low.copy(), pulls.high.copy(), _BALANCED[thorough]
+    low, high, tolerance = pulls.low.copy(), pulls.high.copy(), 1e-9 if exact else 2e-4
     q = np.broadcast_to(pulls.q[:, 0], low.shape)
     with np.errstate(all="ignore"):
-        start, measured = np.full((2, len(low)), np.nan) if thorough else _head_start(pulls)
+        start, measured = np.full((2, len(low)), np.nan) if exact else _head_start(pulls)
         ahead = np.isfinite(start)
         at = np.where(ahead, start, pulls.centre.clip(low, high))
         value = pulls.imbalance(at)

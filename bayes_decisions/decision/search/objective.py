@@ -1,11 +1,11 @@
 """What the search minimises: the risk, or a criterion's score, of trial actions."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayes_decisions.decision.search.sample import Weighting
+from bayes_decisions.decision.search.predictive import Weighting, padded_length
 from bayes_decisions.losses.criteria import Atoms, ChanceConstraint, Criterion
 
 #: Scores from here up mark actions that break a chance constraint, and rise with the chance of a breach.
@@ -53,11 +53,26 @@ class Objective:
         cases, trials = loss.shape[:2]
         if self.criterion is None:
             return np.vecdot(loss.reshape(cases, trials, -1), self.weighting.shares[:, None])
-        each = self.weighting.rows(np.repeat(np.arange(cases), trials))
-        atoms = Atoms(loss.reshape(-1, *loss.shape[2:]), each.chance)
-        with np.errstate(over="ignore", invalid="ignore"):
-            scores = np.fmin(each.mean(self.criterion._terms(atoms, each.weights)), HUGE)
-        if isinstance(self.criterion, ChanceConstraint):
-            breach = self.criterion._prob_exceed(atoms, each.weights)
-            scores = np.where(breach > self.criterion.level * (1 + 1e-13), INFEASIBLE * (1 + breach), scores)
-        return scores.reshape(cases, trials)
+        if self.weighting.draws > 1:
+            return _criterion_scores(self.criterion, loss, self.weighting)
+        # A pool's rows are filled up to the longest. Cutting that off makes each round as it would alone.
+        used = loss.shape[2] - np.argmax(self.weighting.chance[:, ::-1, 0] > 0, axis=-1)
+        lengths, scores = np.broadcast_to(padded_length(used), cases), np.empty((cases, trials))
+        for length in np.unique(lengths):
+            rows = slice(None) if np.ptp(lengths) == 0 else lengths == length
+            own = self.weighting.rows(rows)
+            own = replace(own, chance=own.chance[:, :length])
+            scores[rows] = _criterion_scores(self.criterion, loss[rows, :, :length], own)
+        return scores
+
+
+def _criterion_scores(criterion: Criterion, loss: np.ndarray, weighting: Weighting) -> np.ndarray:
+    cases, trials = loss.shape[:2]
+    each = weighting.rows(np.repeat(np.arange(cases), trials))
+    atoms = Atoms(loss.reshape(-1, *loss.shape[2:]), each.chance)
+    with np.errstate(over="ignore", invalid="ignore"):
+        scores = np.fmin(each.mean(criterion._terms(atoms, each.weights)), HUGE)
+    if isinstance(criterion, ChanceConstraint):
+        breach = criterion._prob_exceed(atoms, each.weights)
+        scores = np.where(breach > criterion.level * (1 + 1e-13), INFEASIBLE * (1 + breach), scores)
+    return scores.reshape(cases, trials)

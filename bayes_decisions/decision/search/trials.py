@@ -19,10 +19,9 @@ from bayes_decisions.decision.action_losses import ActionLosses
 from bayes_decisions.decision.blocks import Block
 from bayes_decisions.decision.function_losses import Call, _exact_labels
 from bayes_decisions.decision.search.bare import Bare
-from bayes_decisions.decision.search.enclosures import Enclosure, ends
+from bayes_decisions.decision.search.grid_search import Range
 from bayes_decisions.decision.search.objective import Objective
-from bayes_decisions.decision.search.sample import Pool
-from bayes_decisions.decision.search.scanning import Range
+from bayes_decisions.decision.search.predictive import Pool
 from bayes_decisions.errors import InputError
 from bayes_decisions.inputs.checks import first_bad
 from bayes_decisions.inputs.names import ACTION, REPLICATE
@@ -107,21 +106,6 @@ class Trials:
         """The form for several pools a case, such as those of each draw: (case, outcome, batch)."""
         pooled = self.on_pool(values.reshape(len(values), -1))
         return lambda actions: pooled(actions).reshape(*actions.shape, *values.shape[1:])
-
-    def between(self, low: np.ndarray, high: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Bounds (case, trial, stratum) on the losses of outcomes from `low` to `high`; NaN where there are none."""
-        shape = (*actions.shape, low.shape[-1])
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                if self.bare is not None:
-                    found = self.bare.between(low, high, actions)
-                else:
-                    strata = Enclosure(*(end.reshape(*self.block.shape, -1) for end in (low, high)))
-                    found = self._called(self._as_outcome(strata), (REPLICATE,), low.shape[-1], actions)
-                least, most = (np.asarray(end, float).reshape(shape) for end in ends(found))
-        except Exception:  # The function does something for which there is no rule.
-            return np.broadcast_to(np.nan, shape), np.broadcast_to(np.nan, shape)
-        return (least, most) if self.losses.sign > 0 else (-most, -least)
 
     def _bare(self) -> Bare | None:
         """The function on plain arrays, if all its arguments have such a form."""

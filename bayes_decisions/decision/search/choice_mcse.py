@@ -5,9 +5,12 @@ import math
 import numpy as np
 from scipy import special
 
+from bayes_decisions.decision.search.grid_search import Found, Range
 from bayes_decisions.decision.search.objective import Objective
-from bayes_decisions.decision.search.scanning import Found, Range
 from bayes_decisions.losses.criteria import ChanceConstraint
+
+#: Each case's best action, and its Monte Carlo error.
+Estimate = tuple[np.ndarray, np.ndarray]
 
 #: Even quantiles of a standard normal, scaled to variance 1.
 NORMAL = special.ndtri((np.arange(32) + 0.5) / 32)

@@ -1,10 +1,11 @@
 """The optima of Minkowski losses below q = 1, which seek out where the outcomes crowd."""
 
 import numpy as np
+from scipy import special
 
+from bayes_decisions.decision.search.grid_search import Found, Range
 from bayes_decisions.decision.search.objective import CALL_VALUES
-from bayes_decisions.decision.search.sample import Pool, Sample, first_reaching, pick
-from bayes_decisions.decision.search.scanning import Found, Range
+from bayes_decisions.decision.search.predictive import Pool, Sample, Weighting, first_reaching, pick
 from bayes_decisions.losses.functions import power
 
 #: The fewest draws that count as a peak, and the standard errors by which a narrower one must stand out.
@@ -20,6 +21,25 @@ def commonest(pool: Pool, span: Range) -> Found:
     shares[rows, best] = 0
     rival = np.where(shares.any(axis=-1), shares.argmax(axis=-1), best)
     return Found(nearest[rows, best], nearest[rows, rival])
+
+
+def repeats_tell(sample: Sample) -> np.ndarray:
+    """The cases in which the commonest of whole numbers is their mode, and not one that repeats by chance or never.
+
+    It must be drawn `_FEWEST` times, or hold a twentieth of the weight, or repeat far more often than the others
+    do: a Poisson test at 1%, allowing for the number of draws, with twice their rate of repeats.
+    """
+    weighting = sample.weighting
+    possible = weighting.shares > 0
+    draws = possible.sum(axis=-1)
+    counts = np.rint(Sample(sample.flat[..., None], Weighting(possible[..., None] * 1.0)).merged().shares)
+    most, pool = counts.max(axis=-1), sample.merged()
+    rate = 2 * (np.vecdot(counts, counts - 1) - most * (most - 1) + 1) / np.maximum(draws - most, 1)
+    stands_out = (most > 1) & (draws * special.gammainc(most - 1, rate) < 0.01)
+    # A few draws that tie, each drawn once and far from the next, say nothing by their share.
+    top = pool.shares.max(axis=-1)
+    tied = (top * draws < 1 + 1e-9) & (np.ptp(pool.values, axis=-1) > 2 * draws)
+    return (most >= _FEWEST) | stands_out | ((top >= 0.05) & ~tied)
 
 
 def densest_stretch(sample: Sample) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

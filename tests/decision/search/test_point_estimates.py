@@ -165,10 +165,23 @@ def test_a_quantile_at_the_last_draw_is_not_called_certain(under, over):
 
 
 @pytest.mark.parametrize(("q", "scale"), [(1.05, 1), (1.5, 1), (1.5, 1e-60), (3, 1e30), (7, 1)])
-def test_a_start_in_single_precision_costs_no_digits(q, scale, monkeypatch):
-    draws = skewed(1000) * scale
-    exact = bd.optimize(draws, bd.Minkowski(q))
-    monkeypatch.setattr("bayes_decisions.decision.search.kernel._SMALL", 0)
-    found = bd.optimize(draws, bd.Minkowski(q))
-    np.testing.assert_allclose(found.choice, exact.choice, rtol=1e-5)
-    np.testing.assert_allclose(found.choice_mcse, exact.choice_mcse, rtol=0.3)
+def test_a_start_in_single_precision_costs_no_digits(q, scale):
+    draws = skewed(4000)
+    roots = [optimize.brentq(lambda a, y=y: np.sign(a - y) @ abs(a - y) ** (q - 1), 0, 99) for y in rows(draws)]
+    np.testing.assert_allclose(best(draws * scale, bd.Minkowski(q)) / scale, roots, rtol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [int, float])
+@pytest.mark.parametrize(("sd", "unit"), [(5e7, 1), (5e4, 1), (1e3, 1), (1e3, 1000)])
+def test_mode_of_whole_numbers_that_repeat_by_chance_or_never(sd, unit, dtype):
+    draws = labelled((np.random.default_rng(0).normal(10 * sd, sd, (4000, 20)).round() * unit).astype(dtype))
+    found = best(draws, bd.Minkowski(0))
+    assert np.sqrt(np.mean((found / unit / sd - 10) ** 2)) < 0.15
+    assert (rows(draws) == found[:, None]).any(axis=1).all()
+
+
+@pytest.mark.parametrize(("sd", "zeros"), [(5e7, 4), (1e3, 20)])
+def test_mode_of_large_whole_numbers_is_a_value_that_repeats_beyond_chance(sd, zeros):
+    draws = even_sample(stats.norm(10 * sd, sd)).round()
+    draws[:zeros] = 0
+    assert best(draws, bd.Minkowski(0)) == 0

@@ -16,6 +16,14 @@ def test_a_bid_is_just_under_the_best_price():
     np.testing.assert_allclose(found.expected_utility, most, rtol=1e-9)
 
 
+@pytest.mark.parametrize("digits", [2, 12])
+def test_the_best_bid_among_many_draws_and_cases(digits):
+    prices = np.sort(np.random.default_rng(0).lognormal(2, 0.3, (60, 4000)).round(digits))
+    found = bd.optimize(xr.DataArray(prices, dims=["obs", "draw"]), utility=bid_profit, bounds=(0, 30))
+    most = ((prices - 2) * np.arange(4000, 0, -1) / 4000).max(axis=1)
+    np.testing.assert_allclose(found.expected_utility, most, rtol=1e-9)
+
+
 def test_a_bid_against_a_uniform_price():
     found = bd.optimize(even_sample(stats.uniform(0, 10)), utility=bid_profit, bounds=(0, 1e9))
     assert found.choice == pytest.approx((10 + 2) / 2, abs=0.01)
@@ -91,8 +99,7 @@ LONG_POOLS = {
 
 @pytest.mark.filterwarnings("ignore:The optimum sits on a bound")
 @pytest.mark.parametrize("kind", LONG_POOLS)
-def test_shortcuts_on_long_pools_lose_nothing(kind, monkeypatch):
-    monkeypatch.setattr("bayes_decisions.decision.search.kernel._SMALL", 0)
+def test_many_draws_against_a_fine_grid(kind):
     draws, loss, grid = skewed(2000, 4), LONG_POOLS[kind], np.linspace(0, 15, 201)
     found = bd.optimize(draws, loss, bounds=(0, 15))
     for y, risk in zip(rows(draws), found.risk.values, strict=True):
@@ -115,8 +122,7 @@ HIDDEN = {
 
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("kind", HIDDEN)
-def test_a_prize_in_a_narrow_band_of_a_long_pool_is_found(kind, weighted, monkeypatch):
-    monkeypatch.setattr("bayes_decisions.decision.search.kernel._SMALL", 0)
+def test_a_prize_in_a_narrow_band_of_a_long_pool_is_found(kind, weighted):
     draws, prize = skewed(4000, 3), by_case(1e5, 0, 2e5)
     weights = 1 + weighted * (draws.isel(obs=0, drop=True) > 3)
 

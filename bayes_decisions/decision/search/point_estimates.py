@@ -2,24 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
-from scipy import special
 
-from bayes_decisions.decision.blocks import Block
-from bayes_decisions.decision.search import convex, peaks
+from bayes_decisions.decision.search import convex, modes
+from bayes_decisions.decision.search.choice_mcse import NORMAL, Estimate, choice_error, spread_within
+from bayes_decisions.decision.search.grid_search import Found, Range, first_least, minimise
+from bayes_decisions.decision.search.local_polynomial import smoothed
 from bayes_decisions.decision.search.objective import CALL_VALUES, HUGE, Objective
-from bayes_decisions.decision.search.sample import Pool, Sample, Weighting, pick
-from bayes_decisions.decision.search.scanning import Effort, Found, Range, first_least, minimise
-from bayes_decisions.decision.search.smoothing import smoothed
-from bayes_decisions.decision.search.stability import NORMAL, choice_error, spread_within
+from bayes_decisions.decision.search.predictive import HINTS, Pool, Sample, Weighting, pick
 from bayes_decisions.errors import InputError
 from bayes_decisions.losses.criteria import ChanceConstraint, Criterion, CVaR
 from bayes_decisions.losses.functions import Linex, LossFunction, Minkowski, Pinball, power
-
-Estimate = tuple[np.ndarray, np.ndarray]
-#: Levels of the quantiles that are tried beside a grid, which may be far wider than the outcomes spread.
-HINTS = special.ndtr(np.linspace(-3, 3, 13))[None]
 
 
 @dataclass(frozen=True)
@@ -32,16 +27,11 @@ class Task:
     span: Range
     criterion: Criterion | None
     grid: int
-    thorough: bool
-    block: Block
+    buffer: convex.Buffer
 
     def rows(self, rows: np.ndarray) -> "Task":
         parameters = [pick(part, rows) for part in self.parameters]
         return replace(self, parameters=parameters, sample=self.sample.rows(rows), span=self.span.rows(rows))
-
-    @property
-    def effort(self) -> Effort:
-        return Effort.of(self.grid, self.thorough)
 
     @property
     def by_draw(self) -> bool:
@@ -60,7 +50,7 @@ class Task:
         parameters = [part[:, None] for part in self.parameters]
 
         def losses(actions: np.ndarray) -> np.ndarray:
-            error = self.block.buffer("error", actions.shape + values.shape[1:])
+            error = self.buffer("error", actions.shape + values.shape[1:])
             np.subtract(actions[..., None, None], values[:, None], out=error)
             found = (loss or self.formula._of_error)(error, *parameters)
             return np.minimum(found, HUGE, out=found)
@@ -85,7 +75,10 @@ def _solve(task: Task) -> Estimate:
     if task.formula is Minkowski and not task.parameters[0].all() and (task.criterion is not None or task.by_draw):
         raise InputError("Minkowski(0) is the mode, so it takes no criterion=, and its q cannot vary by draw.")
     if task.criterion is not None or task.by_draw:
-        return _scanned(task)
+        bent = (task.parameters[0] < 1).any(axis=(1, 2)) & (task.formula is Minkowski)
+        one_dip = ~bent & isinstance(task.criterion, CVaR | None)
+        any_dips, convex_risk = partial(_scanned, grid=task.grid, dips=3), partial(_scanned, grid=5, dips=1)
+        return _by_kind(task, one_dip * 1, [any_dips, convex_risk])
     if task.formula is Pinball:
         under, over = (part[:, 0] for part in task.parameters)
         return _quantile(task, under / np.maximum(under + over, 1e-300))
@@ -111,7 +104,7 @@ def _mean(task: Task) -> Estimate:
 
 
 def _power(task: Task) -> Estimate:
-    return _constrained(task, *convex.power_centre(task.sample, task.parameters[0][:, 0], task.block, task.thorough))
+    return _constrained(task, *convex.power_centre(task.sample, task.parameters[0][:, 0], task.buffer))
 
 
 def _median(task: Task) -> Estimate:
@@ -152,26 +145,24 @@ def _near(best: np.ndarray, span: Range, sample: Sample) -> Range:
     return span.around(np.minimum(low, best) - (high - low), np.maximum(high, best) + (high - low))
 
 
-def _scanned(task: Task) -> Estimate:
+def _scanned(task: Task, grid: int, dips: int) -> Estimate:
     """Under a criterion, or with parameters that vary by draw."""
-    sample, span, effort = task.sample, task.covering, task.effort
-    if isinstance(task.criterion, CVaR | None) and (task.formula is not Minkowski or task.parameters[0].size == 1):
-        is_convex = task.formula is not Minkowski or task.parameters[0].item() >= 1
-        effort = Effort(5, 1, (2,)) if is_convex else effort
+    sample, span = task.sample, task.covering
     # A chance constraint is judged on the very outcomes on which the result reports it.
     raw = task.by_draw or (isinstance(task.criterion, ChanceConstraint) and sample.weighting.continuous)
     objective = task.objective(None if raw else sample.pool)
-    found = minimise(objective, span, effort, sample.pool.quantiles(HINTS))
+    found = minimise(objective, span, grid, sample.pool.quantiles(HINTS), dips)
     span = _near(found.best, span, sample)
     found = smoothed(objective, found, span)
     return found.best, choice_error(task.objective(), found, span)
 
 
 def _concave(task: Task) -> Estimate:
+    """For q between 0 and 1."""
     sample, span, pool = task.sample, task.covering, task.sample.pool
     loss = None
     if sample.weighting.continuous:
-        low, high, _ = peaks.densest_stretch(sample)
+        low, high, _ = modes.densest_stretch(sample)
         blur = np.maximum((high - low) / 16, 1e-150)[:, None, None, None]
 
         def loss(error: np.ndarray, q: np.ndarray) -> np.ndarray:
@@ -179,26 +170,41 @@ def _concave(task: Task) -> Estimate:
             return power(np.hypot(error, blur, out=error), q)
 
         hints = np.column_stack([pool.quantiles(HINTS), (low + high) / 2])
-        effort = task.effort if span.integer else Effort(9, 3, (4, 2, 2))
-        found = minimise(task.objective(pool, loss), span, effort, hints)
+        found = minimise(task.objective(pool, loss), span, task.grid if span.integer else 33, hints)
     else:
-        found = peaks.least_among_outcomes(pool, task.parameters[0][:, 0], replace(span, integer=False))
+        found = modes.least_among_outcomes(pool, task.parameters[0][:, 0], replace(span, integer=False))
         if span.integer:
             around = [side(action) for action in (found.best, found.rival) for side in (np.floor, np.ceil)]
             hints = np.column_stack([pool.quantiles(HINTS), *around])
-            found = minimise(task.objective(pool), span, task.effort, hints)
+            found = minimise(task.objective(pool), span, task.grid, hints)
     return found.best, choice_error(task.objective(None, loss), found, _near(found.best, span, sample))
 
 
 def _mode(task: Task) -> Estimate:
     sample = task.sample
-    if sample.discrete or sample.weighting.continuous:
-        return _commonest(task) if sample.discrete else _peak(task)
-    return _by_kind(task, (sample.flat == np.rint(sample.flat)).all(axis=-1) * 1, [_peak, _commonest])
+    if sample.listed or sample.weighting.continuous:
+        return _commonest(task) if sample.listed else _peak(task)
+    whole = (sample.flat == np.rint(sample.flat)).all(axis=-1)
+    return _by_kind(task, whole * 1, [_peak, _whole_mode])
+
+
+def _whole_mode(task: Task) -> Estimate:
+    return _by_kind(task, modes.repeats_tell(task.sample) * 1, [_draw_at_peak, _commonest])
+
+
+def _draw_at_peak(task: Task) -> Estimate:
+    """For whole numbers too far apart to be counted: the draw nearest to the peak of their density."""
+    sample = replace(task.sample, discrete=False)
+    peak, error = _peak(replace(task, sample=sample))
+    values = sample.pool.values
+    possible = (sample.pool.shares > 0) & (task.span.nearest(values) == values)
+    distance = np.where(possible, abs(values - peak[:, None]), np.inf)
+    nearest = values[np.arange(len(peak)), distance.argmin(axis=-1)]
+    return np.where(np.isfinite(distance.min(axis=-1)), nearest, peak), error
 
 
 def _commonest(task: Task) -> Estimate:
-    found, objective = peaks.commonest(task.sample.merged(), task.span), task.objective()
+    found, objective = modes.commonest(task.sample.merged(), task.span), task.objective()
     whole = Range(np.floor(task.covering.low), np.ceil(task.covering.high), integer=True)
     return found.best, choice_error(objective, found, whole)
 
@@ -206,21 +212,21 @@ def _commonest(task: Task) -> Estimate:
 def _peak(task: Task) -> Estimate:
     """The highest point of a kernel density estimate, whose bandwidth suits the densest stretch."""
     sample, span = task.sample, task.covering
-    low, high, below = peaks.densest_stretch(sample)
+    low, high, below = modes.densest_stretch(sample)
     width = np.maximum(high - low, 1e-12 * abs(low) + 1e-150)
     bandwidth = (np.maximum(width, span.integer) / 2)[:, None, None, None]
 
     def loss(error: np.ndarray, q: np.ndarray) -> np.ndarray:
-        return peaks.kernel_loss(error, bandwidth)
+        return modes.kernel_loss(error, bandwidth)
 
     objective = task.objective(sample.pool, loss)
     close = Range(low - width / 2, high + width / 2)
-    found = minimise(objective, close, Effort(9, 1, (2,)))
+    found = minimise(objective, close, 9, dips=1)
     # An outcome that repeats is the mode itself, and a density may be highest at the very end of its range.
     best = np.where((high == low) | (sample.weighting.continuous & (below < 1e-3)), low, found.best)
     hints = np.column_stack([sample.pool.quantiles(HINTS), np.floor(best), np.ceil(best)])
     if (barred := span.nearest(best) != best).any():
-        best = np.where(barred, minimise(objective, span, task.effort, hints).best, best)
+        best = np.where(barred, minimise(objective, span, task.grid, hints).best, best)
     points = span.nearest(sample.pool.quantiles(np.linspace(0.02, 0.98, 25)[None]))
     scores = np.where(abs(points - best[:, None]) > 2 * width[:, None], objective(points), np.inf)
     rival = np.where(np.isfinite(scores.min(axis=-1)), points[np.arange(len(best)), scores.argmin(axis=-1)], best)
@@ -228,5 +234,5 @@ def _peak(task: Task) -> Estimate:
     error = choice_error(task.objective(None, loss), Found(best, rival), near)
     if sample.weighting.continuous:
         return best, error
-    edge = peaks.peak_at_edge(sample, low, high)
+    edge = modes.peak_at_edge(sample, low, high)
     return np.where((span.nearest(edge) == edge) & (high > low), edge, best), error

@@ -6,7 +6,6 @@ does not depend on which others are beside it.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
@@ -17,7 +16,8 @@ Score = Callable[[np.ndarray], np.ndarray]
 
 #: A dip is closed once it is this narrow beside its action, or this shallow beside the scores around it.
 _NARROW, _SHALLOW = 1e-10, 1e-13
-_MOST_ROUNDS = 120
+#: Each round halves a dip. All dips get the first rounds, those that may still win get more, and the best the most.
+_FIRST_ROUNDS, _MORE_ROUNDS, _MOST_ROUNDS = 2, 24, 120
 
 
 @dataclass(frozen=True)
@@ -44,23 +44,6 @@ class Range:
 
 
 @dataclass(frozen=True)
-class Effort:
-    """How hard to look.
-
-    `grid` points are scanned. The best `dips` are each cut into ``2 * cuts[round]`` parts, round after round;
-    once `cuts` runs out, its last entry goes on for the best dip alone.
-    """
-
-    grid: int
-    dips: int
-    cuts: tuple[int, ...]
-
-    @classmethod
-    def of(cls, grid: int, thorough: bool) -> "Effort":
-        return cls(grid, 5, (16,) + (8,) * 9) if thorough else cls(grid, 3, (2, 2))
-
-
-@dataclass(frozen=True)
 class Found:
     """The best action of each case, and that of another dip, which is the same where there is none."""
 
@@ -68,52 +51,43 @@ class Found:
     rival: np.ndarray
 
 
-class Helper(Protocol):
-    """Quicker ways through the two stages of a search."""
-
-    def scan(self, points: np.ndarray) -> np.ndarray:
-        """The scores of the grid: exact for its best point, and above that for the others."""
-
-    def finish(self, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The best action of one dip a case and its score, which is NaN where it was not found."""
-
-
-def grid_points(span: Range, count: int, hints: np.ndarray | None = None) -> np.ndarray:
-    """An even grid (case, point) over the range, in ascending order with any `hints` among it."""
-    points = np.linspace(span.low, span.high, count, axis=-1)
-    if span.integer:
-        few = (span.high - span.low < count)[:, None]
-        points = np.where(few, span.low[:, None] + np.arange(count), points)
-        if few.all():
-            return span.nearest(points[:, : int((span.high - span.low).max()) + 1])
-    return np.sort(span.nearest(points if hints is None else np.concatenate([points, hints], axis=-1)))
-
-
 def minimise(
-    score: Score, span: Range, effort: Effort, hints: np.ndarray | None = None, helper: Helper | None = None
+    score: Score,
+    span: Range,
+    grid: int,
+    hints: np.ndarray | None = None,
+    dips: int = 3,
+    propose: Callable[[np.ndarray], np.ndarray] | None = None,
 ) -> Found:
-    """The action of least score in each case; the lowest of those that tie."""
-    points = grid_points(span, effort.grid, hints)
-    scores = score(points) if helper is None else helper.scan(points)
-    places, alive = _dips(points, scores, effort.dips)
+    """The action of least score in each case; the lowest of those that tie.
+
+    `grid` even points and the `hints` (case, point) are scanned, and the best `dips` are narrowed. `propose` takes
+    the best actions so far to exact local minima, or NaN. One that scores better ends its case's search.
+    """
+    points = _grid(span, grid, hints)
+    scores = score(points)
+    places, alive = _dips(points, scores, dips)
     x, f = _brackets(points[:, None], scores[:, None], places)
-    if helper is not None:
-        f[..., 1] = score(x[..., 1])
+    rows, rounds = np.arange(len(x)), np.full((len(x), 1), _MORE_ROUNDS)
     for done in range(_MOST_ROUNDS):
-        lead = _lead(x[..., 1], f[..., 1])
-        if helper is not None and not span.integer and done in (0, len(effort.cuts)):
-            _finish(helper, x, f, lead)
+        lead = _lead(x, f, alive)
+        if done == _FIRST_ROUNDS and propose is not None:
+            proposed = propose(x[rows, lead, 1])
+            _adopt(score, proposed, x, f, lead)
+            # Where local minima lie close together, the other dips always seem hopeful.
+            rounds[~np.isnan(proposed)] = 2 * _FIRST_ROUNDS
         # A dip may still win if it can fall by as much again as its sides stand above it.
-        hopeful = (2 * f[..., 1] - f.max(axis=-1) <= f[..., 1].min(axis=-1, keepdims=True)) | (done < 2)
+        hopeful = (2 * f[..., 1] - f.max(axis=-1) <= f[rows, lead, 1:2]) | (done < _FIRST_ROUNDS)
         leading = np.arange(x.shape[1]) == lead[:, None]
-        working = (leading | (alive & hopeful & (done < len(effort.cuts)))) & ~_closed(x, f, span.integer, done)
-        if not working.any():
+        working = (leading | (alive & hopeful & (done < rounds))) & ~_closed(x, f, span.integer, done)
+        if working.any():
+            _halve(score, span, x, f, working)
+        elif done >= _FIRST_ROUNDS:
             break
-        _close_in(score, span, x, f, working, effort.cuts[min(done, len(effort.cuts) - 1)])
-    rows, lead = np.arange(len(x)), _lead(x[..., 1], f[..., 1])
+    lead = _lead(x, f, alive)
     others = np.where(alive & (np.arange(x.shape[1]) != lead[:, None]), f[..., 1], np.inf)
     rival = np.where(np.isfinite(others.min(axis=-1)), others.argmin(axis=-1), lead)
-    return Found(_tidied(score, span, x[rows, lead], f[rows, lead, 1]), x[rows, rival, 1])
+    return Found(_rounded(score, span, x[rows, lead], f[rows, lead, 1]), x[rows, rival, 1])
 
 
 def first_least(scores: np.ndarray) -> np.ndarray:
@@ -122,9 +96,24 @@ def first_least(scores: np.ndarray) -> np.ndarray:
     return np.argmax(scores <= least + ROUNDING * abs(least), axis=-1)
 
 
-def _lead(actions: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    least = scores.min(axis=-1, keepdims=True)
-    return np.where(scores <= least + ROUNDING * abs(least), actions, np.inf).argmin(axis=-1)
+def _grid(span: Range, count: int, hints: np.ndarray | None) -> np.ndarray:
+    """An even grid (case, point) over the range, in ascending order with any `hints` among it."""
+    low, width = span.low[:, None], (span.high - span.low)[:, None]
+    points = np.column_stack([low + width / (count - 1) * np.arange(count - 1), span.high])
+    if span.integer:
+        points = np.where(width < count, low + np.arange(count), points)
+        if (width < count).all():
+            return span.nearest(points[:, : int(width.max()) + 1])
+    points = np.sort(span.nearest(points if hints is None else np.concatenate([points, hints], axis=-1)))
+    # Repeats go to the end, where those that all cases have are cut off.
+    points = np.sort(np.where(np.diff(points, prepend=-np.inf) > 0, points, span.high[:, None]))
+    return points[:, : (points < span.high[:, None]).sum(axis=-1).max() + 1]
+
+
+def _lead(x: np.ndarray, f: np.ndarray, alive: np.ndarray) -> np.ndarray:
+    """The best of the brackets `x` (case, dip, 3), whose scores are `f`."""
+    least = f[..., 1].min(axis=-1, keepdims=True)
+    return np.where(alive & (f[..., 1] <= least + ROUNDING * abs(least)), x[..., 1], np.inf).argmin(axis=-1)
 
 
 def _dips(points: np.ndarray, scores: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -166,35 +155,29 @@ def _closed(x: np.ndarray, f: np.ndarray, integer: bool, done: int) -> np.ndarra
     return narrow | ((depth <= _SHALLOW * size) & (done > 0))
 
 
-def _finish(helper: Helper, x: np.ndarray, f: np.ndarray, lead: np.ndarray) -> None:
-    """Close the leading brackets in place, where the helper can."""
-    rows = np.arange(len(x))
-    if (x[rows, lead, 0] < x[rows, lead, 2]).any():
-        best, least = helper.finish(x[rows, lead, 0], x[rows, lead, 2])
-        done = least <= f[rows, lead, 1] + ROUNDING * abs(least)
-        x[rows[done], lead[done]], f[rows[done], lead[done]] = best[done, None], least[done, None]
+def _adopt(score: Score, proposed: np.ndarray, x: np.ndarray, f: np.ndarray, lead: np.ndarray) -> None:
+    """Close the leading brackets in place on the `proposed` actions, where those score better."""
+    if (given := ~np.isnan(proposed)).any():
+        rows = np.arange(len(x))
+        scores = score(np.where(given, proposed, x[rows, lead, 1])[:, None])[:, 0]
+        taken = given & (scores < f[rows, lead, 1] - ROUNDING * abs(scores))
+        x[rows[taken], lead[taken]], f[rows[taken], lead[taken]] = proposed[taken, None], scores[taken, None]
 
 
-def _close_in(score: Score, span: Range, x: np.ndarray, f: np.ndarray, working: np.ndarray, cuts: int) -> None:
-    """Narrow the `working` brackets in place, to the best of even points on both sides of their centres."""
+def _halve(score: Score, span: Range, x: np.ndarray, f: np.ndarray, working: np.ndarray) -> None:
+    """Narrow the `working` brackets in place, to the best of their centres and the midpoints on either side."""
     order = np.argsort(~working, axis=-1, kind="stable")[:, : working.sum(axis=-1).max()]
     at = np.arange(len(x))[:, None], order
-    ends, known, steps = x[at], f[at], np.arange(1, cuts) / cuts
-    trials = span.nearest(ends[..., :2, None] + np.diff(ends)[..., None] * steps)
+    ends, known = x[at], f[at]
+    trials = span.nearest(ends[..., :2] + np.diff(ends) / 2)
     found = score(trials.reshape(len(x), -1)).reshape(trials.shape)
-
-    def row(three: np.ndarray, inner: np.ndarray) -> np.ndarray:
-        parts = three[..., :1], inner[..., 0, :], three[..., 1:2], inner[..., 1, :], three[..., 2:]
-        return np.concatenate(parts, axis=-1)
-
-    points, scores = row(ends, trials), row(known, found)
-    # The ends only fence the dip in: their scores may be estimates, or those of another dip.
+    points, scores = (np.concatenate(both, axis=-1)[..., [0, 3, 1, 4, 2]] for both in ((ends, trials), (known, found)))
     new_x, new_f = _brackets(points, scores, 1 + first_least(scores[..., 1:-1]))
     keep = working[at][..., None]
     x[at], f[at] = np.where(keep, new_x, ends), np.where(keep, new_f, known)
 
 
-def _tidied(score: Score, span: Range, x: np.ndarray, least: np.ndarray) -> np.ndarray:
+def _rounded(score: Score, span: Range, x: np.ndarray, least: np.ndarray) -> np.ndarray:
     """The centres of the brackets, or round numbers beside them that score as well: 12, not 11.9999999997."""
     if span.integer:
         return x[:, 1]

@@ -1,7 +1,14 @@
-"""Seeing through the ripple that continuous nodes leave in a risk.
+"""Local polynomial smoothing of a risk over continuous nodes.
 
-A loss with a jump makes the risk over nodes a staircase, which many draws or fine nodes turn into a smooth curve with
-a little noise on it. The lowest point of that noise is far less accurate than that of a curve fitted through it.
+A loss with a jump makes the risk over nodes a staircase: a smooth curve with a ripple on it. The lowest point of the
+ripple is far less accurate than that of a curve fitted through it. The docs promise 1% of a predictive standard
+deviation, which needs both steps here. These are the largest errors, in those percent, against exact optima for
+normal, Student t and lognormal outcomes under 1 to 600 draws of 64 nodes (normal only, for a near hit):
+
+    Loss                        Unsmoothed   Fitted   Averaged, then fitted
+    A bid                       0.13         0.12     0.12
+    A bid with a cost by draw   3.5          0.14     0.14
+    A reward for a near hit     3.9          5.2      0.09
 """
 
 from collections.abc import Callable
@@ -10,9 +17,9 @@ from dataclasses import replace
 import numpy as np
 
 from bayes_decisions.decision.losses import ROUNDING, replicate_noise
+from bayes_decisions.decision.search.grid_search import Found, Range, minimise
 from bayes_decisions.decision.search.objective import Objective
-from bayes_decisions.decision.search.sample import Pool
-from bayes_decisions.decision.search.scanning import Effort, Found, Range, minimise
+from bayes_decisions.decision.search.predictive import Pool
 from bayes_decisions.losses.criteria import Atoms, ChanceConstraint
 
 #: The fit spans the actions whose risk is within this many times the noise of the least; the widest that fits is used.
@@ -45,7 +52,7 @@ def smoothed_pool(on_pool: Callable[[Pool], Objective], pool: Pool, found: Found
         return np.mean([on_pool(each)(actions) for each in moved], axis=0)
 
     finer = replace(objective, quick=risks)
-    near = minimise(finer, Range(*span.nearest(best + spread * [-0.5, 0.5]).T), Effort(17, 1, (2,)), best)
+    near = minimise(finer, Range(*span.nearest(best + spread * [-0.5, 0.5]).T), 17, best, dips=1)
     return replace(found, best=np.where(rough, smoothed(finer, near, span, _SHIFTS).best, fitted.best))
 
 

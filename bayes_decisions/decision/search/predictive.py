@@ -5,11 +5,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import special
 
-from bayes_decisions.decision.blocks import BLOCK_VALUES, Block
-from bayes_decisions.decision.losses import draw_weights, replicate_chances
-from bayes_decisions.decision.search.nodes import POOLED, pool_nodes
-from bayes_decisions.inputs.names import REPLICATE
+from bayes_decisions.decision.search.interpolation import POOLED, pool_nodes
 from bayes_decisions.inputs.weights import average
 from bayes_decisions.stats.monte_carlo import mean_error
 
@@ -19,6 +17,10 @@ _SLACK = 1e-12
 FEWEST_NODES = 5
 #: Runs of draws from which a Monte Carlo error is had, and the knots of each, which need less accuracy.
 _BATCHES, _BATCH_KNOTS = 24, 64
+#: Nodes that are interpolated at once.
+_AT_ONCE = 2**16
+#: Levels of the quantiles that are tried beside a grid, which may be far wider than the outcomes spread.
+HINTS = special.ndtr(np.linspace(-3, 3, 13))[None]
 
 
 @dataclass(frozen=True)
@@ -35,15 +37,6 @@ class Weighting:
     continuous: bool = False
     #: What puts the draws in the order in which they were sampled.
     order: Any = field(default_factory=lambda: slice(None))
-
-    @classmethod
-    def of(cls, block: Block, nodes: str | None) -> "Weighting":
-        layout = block.cases.layout
-        continuous = nodes == "continuous" and layout.sizes[REPLICATE] >= FEWEST_NODES
-        chains = layout.n_chains if layout.sample_dims else 0
-        order = layout.by_chain(stored := np.arange(layout.n_draws))
-        chance, weights = replicate_chances(block, nodes)[:, 0].copy(), draw_weights(block)
-        return cls(chance, weights, layout.n_draws, chains, continuous, slice(None) if order is stored else order)
 
     @property
     def size(self) -> int:
@@ -114,6 +107,10 @@ class Pool:
         """The lowest outcomes at which it does."""
         return np.take_along_axis(self.values, self.positions(levels), axis=-1)
 
+    def spread(self) -> np.ndarray:
+        """The width of all but the far tails."""
+        return np.ptp(self.quantiles(HINTS[:, [0, -1]]), axis=-1)
+
     def span(self) -> tuple[np.ndarray, np.ndarray]:
         """The least and the largest outcome that may occur."""
         possible = self.shares > 0
@@ -122,11 +119,15 @@ class Pool:
 
 @dataclass(frozen=True)
 class Sample:
-    """Numeric outcomes (case, replicate, draw). `discrete` ones are known to repeat."""
+    """Numeric outcomes (case, replicate, draw).
+
+    `discrete` ones may repeat. Those that are also `listed` are the possible values with their exact chances.
+    """
 
     values: np.ndarray
     weighting: Weighting
     discrete: bool = False
+    listed: bool = False
 
     @property
     def flat(self) -> np.ndarray:
@@ -160,8 +161,7 @@ class Sample:
         distinct = np.zeros(totals.shape)
         np.put(distinct, codes, values)
         counts = (totals > 0).sum(axis=-1, keepdims=True)
-        # Whole groups of 64 make a dot product round alike however long the block's longest row is.
-        places = np.arange(-(-int(counts.max()) // 64) * 64)
+        places = np.arange(padded_length(counts.max()))
         order = np.take_along_axis(np.argsort(totals == 0, kind="stable"), np.minimum(places, counts - 1), axis=-1)
         kept = np.where(places < counts, np.take_along_axis(totals, order, axis=-1), 0)
         return Pool(np.take_along_axis(distinct, order, axis=-1), kept)
@@ -200,12 +200,17 @@ class Sample:
         draws = self.weighting.draws
         knots = knots or (128 if draws > 1024 else 256 if draws > 128 else 1024)
         values, shares = np.empty((2, len(self.values), size))
-        step = max(1, BLOCK_VALUES // 8 // max(size, self.weighting.size))
+        step = max(1, _AT_ONCE // max(size, self.weighting.size))
         for start in range(0, len(values), step):
             rows = slice(start, start + step)
             part = self.rows(rows)
             values[rows], shares[rows] = pool_nodes(*part.by_draw(), part.weighting.weights, knots, size)
         return Pool(values, shares, continuous=True)
+
+
+def padded_length(count: Any) -> Any:
+    """The length of a row for `count` outcomes. Whole groups of 64 make a dot product round alike with more zeros."""
+    return -(-count // 64) * 64
 
 
 def pick(array: Any, rows: Any) -> Any:
