@@ -9,6 +9,7 @@ import xarray as xr
 from bayes_decisions.errors import InputError, suggestion
 from bayes_decisions.inference.model.interventions import read_options
 from bayes_decisions.inference.model.posterior import read_posterior
+from bayes_decisions.inference.model.preparing import prepare
 from bayes_decisions.inference.routes import Request, Route, choose_route, read_graph
 from bayes_decisions.inference.row_blocks import Output, evaluate_blocks
 from bayes_decisions.inference.sampling.forward import own_axes, read_count
@@ -23,8 +24,10 @@ def predict_outcomes(
     model: Any,
     idata: Any,
     target: str,
-    data: Mapping[str, Any] | None = None,
+    data: Any = None,
     *,
+    training: Any = None,
+    same_rows: bool | None = None,
     method: Literal["quadrature", "random"] = "quadrature",
     replicates: int | None = None,
     actions: Mapping[str, Any] | None = None,
@@ -50,9 +53,15 @@ def predict_outcomes(
         Its posterior, a Dataset of draws, or point values of its free variables.
     target : str
         The name of the observed outcome. Its first axis is the rows.
-    data : mapping, optional
+    data : DataFrame or mapping, optional
         New rows (NumPy, pandas or xarray) by the name of an observed variable or a ``pm.Data``. By default,
         the training rows. A model without covariates takes ``{}``, for one row or those in `coords`.
+    training : DataFrame or mapping, optional
+        What the model was built from. A plain array in the model that equals one of its columns takes that
+        column's name and new values. ``attrs["matches"]`` lists these columns.
+    same_rows : bool, optional
+        True if `data` changes some values of the training rows, in their order: all else stays, and a row's own
+        parameters keep their draws. False if the rows are new.
     method : {"quadrature", "random"}
         Weighted nodes without noise, for decisions row by row; or equally weighted joint samples, for a loss
         that joins rows. Quadrature falls back to samples where it has no rule, and says why in
@@ -102,9 +111,10 @@ def predict_outcomes(
     if not isinstance(method, str) or method not in _METHODS:
         raise InputError(f"method must be 'quadrature' or 'random'; got {method!r}.{suggestion(method, _METHODS)}")
     replicates = None if replicates is None else read_count(replicates, "replicates")
-    options, entropy = read_options(model, actions), read_entropy(random_seed)
-    request = Request(data, coords, options, method == "random", replicates, random_seed, entropy)
-    graph = read_graph(model, read_posterior(idata), target, request)
+    call = prepare(model, [target], data, training=training, same_rows=same_rows, actions=actions)
+    options, entropy = read_options(call.model, call.actions), read_entropy(random_seed)
+    request = Request(call.data, coords, options, method == "random", replicates, random_seed, entropy)
+    graph = read_graph(call.model, read_posterior(idata), call.targets[0], request)
     sizes, labels = own_axes(graph, graph.target, 0)
     route = choose_route(graph, request)
 
@@ -116,7 +126,7 @@ def predict_outcomes(
     result = evaluate_blocks(
         route.kernel, route.rows, outputs, chunks=chunks, progressbar=progressbar, whole_draws=True, cost=route.cost
     )
-    return _labelled(result.assign_coords(labels), route, graph.target)
+    return _labelled(result.assign_coords(labels), route, graph.target).assign_attrs(call.attrs)
 
 
 def _labelled(result: xr.Dataset, route: Route, target: str) -> xr.Dataset:

@@ -11,8 +11,9 @@ from bayes_decisions.errors import ModelError, listing, warn
 from bayes_decisions.inference.model.graph import ModelGraph
 from bayes_decisions.inference.model.joint_density import Density, joint_density
 from bayes_decisions.inference.model.missing import describe_gaps
-from bayes_decisions.inference.model.new_rows import Rows, data_names, place_of
+from bayes_decisions.inference.model.new_rows import Rows, place_of
 from bayes_decisions.inference.model.posterior import read_posterior
+from bayes_decisions.inference.model.preparing import prepare
 from bayes_decisions.inference.model.target_values import (
     MASS_TOLERANCE,
     as_candidates,
@@ -29,8 +30,10 @@ def predict_proba(
     model: Any,
     idata: Any,
     target: str,
-    data: Mapping[str, Any] | None = None,
+    data: Any = None,
     *,
+    training: Any = None,
+    same_rows: bool | None = None,
     states: Sequence[Any] | Mapping[int, Any] | None = None,
     coords: Mapping[str, Any] | None = None,
     chunks: int | str | Mapping[str, Any] | None = None,
@@ -55,9 +58,15 @@ def predict_proba(
         Its posterior, a Dataset of draws, or point values of its free variables.
     target : str
         The name of the observed label, which has finitely many values.
-    data : mapping, optional
+    data : DataFrame or mapping, optional
         New rows (NumPy, pandas or xarray) by the name of an observed variable or a ``pm.Data``. A NaN in a
         feature is marginalised. By default, the training rows.
+    training : DataFrame or mapping, optional
+        What the model was built from. A plain array in the model that equals one of its columns takes that
+        column's name and new values. ``attrs["matches"]`` lists these columns.
+    same_rows : bool, optional
+        True if `data` changes some values of the training rows, in their order: all else stays, and a row's own
+        parameters keep their draws. False if the rows are new.
     states : list or mapping, optional
         What the target's values mean, in ascending order or by value. By default, the values themselves.
     coords : mapping, optional
@@ -97,9 +106,10 @@ def predict_proba(
     >>> pred.probability.sel(state="high").values.round(3)
     array([0.5  , 0.881])
     """
-    graph = ModelGraph(model, read_posterior(idata), target, given=data_names(model, data))
-    joint = joint_density(graph, data)
-    rows = joint.bind(data, coords, random_seed=random_seed)
+    call = prepare(model, [target], data, training=training, same_rows=same_rows)
+    graph = ModelGraph(call.model, read_posterior(idata), call.targets[0], given=call.data)
+    joint = joint_density(graph, call.data)
+    rows = joint.bind(call.data, coords, random_seed=random_seed)
     values = target_values(joint, rows)
     labels = state_labels(graph, values, states)
 
@@ -115,7 +125,7 @@ def predict_proba(
         result["log_evidence"].attrs["features"] = ", ".join(joint.features)
     if (gaps := describe_gaps(joint.parts, rows)) is not None:
         result = result.assign_coords(missing=(rows.dim, gaps))
-    return result.assign_coords({STATE: label_array(labels)})
+    return result.assign_coords({STATE: label_array(labels)}).assign_attrs(call.attrs)
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,15 @@ from bayes_decisions.inference.model.interventions import (
     set_inputs,
 )
 from bayes_decisions.inference.model.joint_density import Joint, joint_density
-from bayes_decisions.inference.model.new_rows import Rows, bind_rows, data_names, place_of
+from bayes_decisions.inference.model.new_data import NewData
+from bayes_decisions.inference.model.new_rows import (
+    Rows,
+    bind_rows,
+    check_plain_arrays,
+    data_names,
+    place_of,
+    warn_of_redrawn,
+)
 from bayes_decisions.inference.model.posterior import Posterior
 from bayes_decisions.inference.quadrature.conditioning import conditional, support_program
 from bayes_decisions.inference.quadrature.families import family_name
@@ -38,7 +46,7 @@ _USUAL, _FEWEST_NODES = 64, 8
 class Request:
     """The arguments of `predict_outcomes` that bear on the route."""
 
-    data: Any
+    data: NewData
     coords: Mapping[str, Any] | None
     options: Options
     random: bool
@@ -89,7 +97,7 @@ def choose_route(graph: ModelGraph, request: Request) -> Route:
             f"data gives {listing(late)}, which depends on {graph.target!r} and so comes after the action. Leave "
             f"it out of data, or leave out actions= to infer {graph.target!r} from it."
         )
-    known = set(graph.observed) if request.data is None else given.intersection(graph.observed)
+    known = set(graph.observed) if request.data.keeps_values else given.intersection(graph.observed)
     return _forward(graph, request, known - {graph.target})
 
 
@@ -114,9 +122,8 @@ def _conditioned(joint: Joint, request: Request) -> Route:
 
 
 def _forward(graph: ModelGraph, request: Request, known: set[str]) -> Route:
-    plan = Plan(
-        graph, known, set_inputs(graph, request.options), request.data is None, _with_gaps(graph, request.data, known)
-    )
+    gaps = _with_gaps(graph, request.data, known)
+    plan = Plan(graph, known, set_inputs(graph, request.options), request.data.keeps_parameters, gaps)
     family = None if request.random else family_name(graph.random(graph.target).owner.op)
     programs = []
     if family is not None:
@@ -141,8 +148,7 @@ def _forward(graph: ModelGraph, request: Request, known: set[str]) -> Route:
 
 def _with_gaps(graph: ModelGraph, data: Any, known: set[str]) -> set[str]:
     """The known variables that `data` leaves unmeasured in some rows."""
-    pairs = zip(() if data is None else data, data_names(graph.model, data), strict=True)
-    slots = {graph.slot(name): data[key] for key, name in pairs}
+    slots = {graph.slot(name): value for name, value in data.items()}
     return {name for name in known & set(slots) if np.any(pd.isna(np.asarray(slots[name])))}
 
 
@@ -163,6 +169,7 @@ def _bind(plan: Plan, programs: Sequence[Program], request: Request) -> tuple[Ro
     graph, seed = plan.graph, request.random_seed
     guards.check_potentials(graph, programs)
     if plan.actions:
+        check_plain_arrays(request.data, programs, changes=True)
         check_effect(graph, programs, list(plan.actions), plan.changed)
     else:
         _check_bystanders(plan, programs)
@@ -174,8 +181,9 @@ def _bind(plan: Plan, programs: Sequence[Program], request: Request) -> tuple[Ro
     )
     _check_whole_gaps(graph, gaps, rows)
     check_new_groups(graph, programs, plan.changed, rows)
-    plan.keep_known_rows(rows)
+    redrawn = plan.keep_known_rows(rows, request.data.same_rows)
     plan.check_evidence(set(plan.known) - plan.changed)
+    warn_of_redrawn(graph, request.data, rows, redrawn)
     return rows, bind_actions(graph, programs, request.options, request.coords, rows)
 
 

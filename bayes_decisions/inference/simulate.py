@@ -1,6 +1,6 @@
 """New rows of every observed variable, drawn together from the model."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,10 +15,12 @@ from bayes_decisions.inference.engine import Program
 from bayes_decisions.inference.model import guards
 from bayes_decisions.inference.model.graph import ModelGraph
 from bayes_decisions.inference.model.joint_density import joint_density
-from bayes_decisions.inference.model.new_rows import bind_rows, data_names
+from bayes_decisions.inference.model.new_data import NewData
+from bayes_decisions.inference.model.new_rows import bind_rows, check_plain_arrays
 from bayes_decisions.inference.model.posterior import Posterior, read_posterior
+from bayes_decisions.inference.model.preparing import prepare
 from bayes_decisions.inference.model.target_values import as_candidates, target_values
-from bayes_decisions.inference.model.variables import check_not_imputed, full_name
+from bayes_decisions.inference.model.variables import check_not_imputed
 from bayes_decisions.inference.row_blocks import Block, Output, evaluate_blocks
 from bayes_decisions.inference.sampling.forward import (
     Inputs,
@@ -39,7 +41,8 @@ def simulate(
     idata: Any,
     n: int,
     *,
-    data: Mapping[str, Any] | None = None,
+    data: Any = None,
+    training: Any = None,
     coords: Mapping[str, Any] | None = None,
     random_seed: Any = None,
     progressbar: bool = True,
@@ -58,8 +61,11 @@ def simulate(
         Its posterior, a Dataset of draws, or point values of its free variables.
     n : int
         The number of rows for each draw.
-    data : mapping, optional
+    data : DataFrame or mapping, optional
         The covariates, which have no distribution to be drawn from: `n` rows of each, or one for all.
+    training : DataFrame or mapping, optional
+        What the model was built from. A plain array in the model that equals one of its columns takes that
+        column's name and new values. ``attrs["matches"]`` lists these columns.
     coords : mapping, optional
         Labels for the rows, and for a group dim the groups that the codes in `data` refer to.
     random_seed : int or numpy.random.Generator, optional
@@ -69,7 +75,8 @@ def simulate(
     Returns
     -------
     xarray.Dataset
-        Each observed variable that has rows, with dims (sample dims, row, its own dims).
+        Each observed variable that has rows, with dims (sample dims, row, its own dims). Where the model does
+        not name the row dim it is ``obs``, or ``obs_dim_0`` if a variable is called that.
 
     Raises
     ------
@@ -88,20 +95,21 @@ def simulate(
     True
     """
     n, entropy, posterior = read_count(n, "n"), read_entropy(random_seed), read_posterior(idata)
-    observed = _observed(model)
+    call = prepare(model, None, {} if data is None else data, training=training, same_rows=False)
+    observed = _observed(call.model)
     pending = sorted((name for name in observed if observed[name]), key=observed.__getitem__)
     if not pending:
         raise ModelError("the model has no observed variable with rows, so there is nothing to simulate.")
     parts: list[xr.Dataset] = []
     # Variables that were observed on different rows are simulated set by set.
     while pending:
-        graph = ModelGraph(model, posterior, pending[0], given=observed)
+        graph = ModelGraph(call.model, posterior, pending[0], given=observed)
         axes = {graph.target: 0} | {name: graph.row_axis(name) for name in pending[1:]}
         same_rows = {name: axis for name, axis in axes.items() if axis is not None}
         streams = _Streams(entropy, len(parts))
-        parts.append(_simulate_rows(graph, same_rows, n, {} if data is None else data, coords, streams, progressbar))
+        parts.append(_simulate_rows(graph, same_rows, n, call.data, coords, streams, progressbar))
         pending = [name for name in pending if name not in same_rows]
-    return xr.merge(parts, join="exact", compat="equals", combine_attrs="override")
+    return xr.merge(parts, join="exact", compat="equals", combine_attrs="override").assign_attrs(call.attrs)
 
 
 @dataclass(frozen=True)
@@ -120,16 +128,16 @@ def _simulate_rows(
     graph: ModelGraph,
     axes: dict[str, int],
     n: int,
-    data: Mapping[str, Any],
+    data: NewData,
     coords: Mapping[str, Any] | None,
     streams: _Streams,
     progressbar: bool,
 ) -> xr.Dataset:
-    given = [graph.slot(name) for name in data_names(graph.model, data)]
+    given = [graph.slot(name) for name in data]
     if drawn := [name for name in given if name in graph.observed]:
         raise InputError(f"data gives {listing(drawn)}, which is to be simulated. Give only covariates.")
     plan = _plan(graph, axes)
-    if lacking := [name for name in _covariates(graph, plan.programs) if name not in given]:
+    if lacking := [name for name in _covariates(graph, plan.programs, data) if name not in given]:
         raise ModelError(
             f"{listing(lacking)} has a value for each row but no distribution, so new rows cannot be drawn. Give "
             f"{n} rows of it in data=, or model it as an observed variable, with this pm.Data as its observed=."
@@ -147,6 +155,9 @@ def _simulate_rows(
     if rows.size != n:
         raise InputError(f"n is {n}, but data or coords has {rows.size} rows. Give n rows, or one for all.")
 
+    if rows.dim in graph.observed:
+        rows = replace(rows, dim=f"{rows.dim}_dim_0")
+
     def kernel(inputs: Inputs, block: Block) -> Inputs:
         batch = (1, len(block.draws), len(block.labels))
         values = draw_steps(plan.steps, inputs, streams.for_block(block), batch)
@@ -163,10 +174,12 @@ class ClassSimulation:
     rare class is simulated as well as a common one.
     """
 
-    def __init__(self, model: Any, posterior: Posterior, target: str) -> None:
-        self.graph = graph = ModelGraph(model, posterior, target, given=_observed(model))
-        self._joint = joint = joint_density(graph, None)
-        if covariates := _covariates(graph, joint.programs):
+    def __init__(self, model: Any, posterior: Posterior, target: str, training: Any = None) -> None:
+        call = prepare(model, [target], {}, training=training)
+        self.graph = graph = ModelGraph(call.model, posterior, call.targets[0], given=_observed(call.model))
+        self._joint = joint = joint_density(graph, replace(call.data, is_given=False))
+        self.attrs = call.attrs
+        if covariates := _covariates(graph, joint.programs, call.data):
             raise ModelError(
                 f"{listing(covariates)} has no density, so the model does not say which rows may come. Use a "
                 f"joint model, in which every input is an observed variable; for the risk on given rows, "
@@ -216,7 +229,6 @@ class ClassSimulation:
 
 def _observed(model: Any) -> dict[str, int]:
     """The model's observed variables, with the number of axes of each."""
-    full_name(model, "")
     names = {variable.name: variable.ndim for variable in model.root.observed_RVs}
     for name in names:
         check_not_imputed(model.root, name)
@@ -237,13 +249,8 @@ def _plan(graph: ModelGraph, axes: Mapping[str, int]) -> Plan:
     return plan
 
 
-def _covariates(graph: ModelGraph, programs: Iterable[Program]) -> Sequence[str]:
+def _covariates(graph: ModelGraph, programs: Sequence[Program], data: NewData) -> Sequence[str]:
     """The per-row inputs that are not random variables."""
+    check_plain_arrays(data, programs)
     names = [n for p in programs for n in p.row_axes if n in graph.data]
-    if any(program.constants for program in programs):
-        raise ModelError(
-            "the model uses a plain array with a value for each training row, which has no density and which new "
-            "rows cannot replace. If it holds the values of an observed variable, as in mu[y], use that variable "
-            "in its place; a covariate must be a pm.Data."
-        )
     return list(dict.fromkeys(names))

@@ -32,3 +32,8 @@ def assert_bayes(pred, log_joint, classes, draws=DRAWS):
     if "log_evidence" in pred:
         evidence = special.logsumexp(expected, axis=-1)
         np.testing.assert_allclose(flat(pred.log_evidence), evidence, rtol=1e-9, atol=1e-9)
+
+
+def means(pred):
+    """The mean of predicted outcomes, as (draw, row, ...)."""
+    return flat((pred.outcome * pred.weight).sum("replicate"))

@@ -112,7 +112,9 @@ def test_a_mediator_that_is_read_from_a_copy_is_refused(kind):
 
 @pytest.mark.parametrize("kind", ["latent", "non-centred", "observed"])
 def test_an_unknown_mediator_adds_its_noise_to_a_new_row(kind):
-    pred = predict(mediated(kind), {"b": 2, "m": M, "z": M}, "y", {"treat": np.ones(N)}, replicates=2000)
+    pred = predict(
+        mediated(kind), {"b": 2, "m": M, "z": M}, "y", {"treat": np.ones(N)}, replicates=2000, same_rows=False
+    )
     assert "must be drawn first" in pred.attrs["fallback"]
     np.testing.assert_allclose(expect(pred), 6, atol=0.3)
     assert float(variance(pred).mean()) == pytest.approx(3**2 + 1, rel=0.03)
@@ -242,7 +244,8 @@ def test_row_numbers_are_not_taken_for_labels_in_silence():
     with pm.Model(coords={"case": [7, 1, 4]}) as model:
         pm.Normal("y", pm.Normal("z", 10, 1, dims="case"), observed=Y[:3], dims="case")
     point = {"z": [1, 2, 3]}
-    np.testing.assert_allclose(expect(predict(model, point, "y", {}, coords={"case": [0, 1]})), 10, atol=0.05)
+    with pytest.warns(bd.DecisionWarning, match="no posterior draw is used"):
+        np.testing.assert_allclose(expect(predict(model, point, "y", {}, coords={"case": [0, 1]})), 10, atol=0.05)
     with pytest.warns(bd.DecisionWarning, match=r"rows \[4\] have the numbers of training rows"):
         np.testing.assert_allclose(expect(predict(model, point, "y", {}, coords={"case": [4]})), 3)
 

@@ -86,3 +86,11 @@ def test_refusals():
         bd.simulate(generative(), point, 0)
     with pytest.raises(bd.InputError, match="Lower n"):
         bd.simulate(generative(), point, 10**13)
+
+
+def test_a_likelihood_named_as_the_rows_are():
+    with pm.Model() as model:
+        pm.Normal("obs", pm.Normal("b") * pm.Data("x", [1.0, 2.0]), 0.01, observed=[1.0, 2.0])
+    rows = bd.simulate(model, {"b": 3}, 3, data={"x": [1, 2, 3]}, random_seed=0)
+    assert rows.data_vars["obs"].dims == ("obs_dim_0",)
+    np.testing.assert_allclose(rows["obs"], [3, 6, 9], atol=0.1)

@@ -26,6 +26,7 @@ def bayes_risk(
     target: str,
     loss: Any,
     *,
+    training: Any = None,
     states: Sequence[Any] | Mapping[int, Any] | None = None,
     n: int | None = None,
     random_seed: Any = None,
@@ -51,6 +52,9 @@ def bayes_risk(
         The name of the observed label.
     loss : LossMatrix, or what builds one
         It may vary by draw, paired with `idata`.
+    training : DataFrame or mapping, optional
+        What the model was built from. A plain array in the model that equals one of its columns takes that
+        column's name. ``attrs["matches"]`` lists these columns.
     states : list or mapping, optional
         What the target's values mean, in ascending order or by value. By default, the values themselves.
     n : int, optional
@@ -88,7 +92,7 @@ def bayes_risk(
     if callable(loss):
         raise InputError("loss must be a matrix of states by actions; bayes_risk takes no loss function.")
     matrix = LossMatrix(loss)
-    simulation = ClassSimulation(model, posterior, target)
+    simulation = ClassSimulation(model, posterior, target, training)
     like = xr.DataArray(np.zeros(posterior.shape), posterior.coords, posterior.dims, "bayes_risk")
     table = _loss_table(matrix, state_labels(simulation.graph, simulation.values, states), like)
 
@@ -98,7 +102,7 @@ def bayes_risk(
     risk, error = simulation.average(least_risk, n, random_seed, progressbar)
     typical = float(np.sqrt(np.mean(error**2)))
     attrs = {"n": n, "simulation_error": typical, "mcse": typical / posterior.size**0.5}
-    return like.copy(data=risk).assign_attrs(attrs | {DIVERGENCES: posterior.divergences})
+    return like.copy(data=risk).assign_attrs(attrs | simulation.attrs | {DIVERGENCES: posterior.divergences})
 
 
 def _loss_table(matrix: LossMatrix, states: list[Any], like: xr.DataArray) -> np.ndarray:

@@ -138,6 +138,21 @@ def as_numbers(name: str, values: np.ndarray) -> np.ndarray:
     return cells.astype(np.float64)
 
 
+def numbers_in(value: Any) -> np.ndarray | None:
+    """`value` as an array of numbers or booleans, if it is one."""
+    try:
+        values = _as_array("", value)
+        return values.copy() if values.dtype.kind == "b" else as_numbers("", values)
+    except InputError:
+        return None
+
+
+def first_values(values: np.ndarray) -> str:
+    """The start of an array, for a message."""
+    shown = ", ".join(f"{value:.6g}" if values.dtype.kind == "f" else str(value) for value in values.flat[:4])
+    return f"[{shown}{', ...' * (values.size > 4)}]"
+
+
 def _as_array(name: str, value: Any) -> np.ndarray:
     if np.ma.isMaskedArray(value):
         return np.ma.filled(value.astype(float), np.nan)

@@ -18,7 +18,8 @@ from bayes_decisions.inference.model.missing import (
     read_feature,
     unique_rows,
 )
-from bayes_decisions.inference.model.new_rows import Rows, bind_rows, data_names
+from bayes_decisions.inference.model.new_data import read_data
+from bayes_decisions.inference.model.new_rows import Rows, bind_rows
 from bayes_decisions.inference.model.variables import check_not_imputed
 
 
@@ -111,18 +112,19 @@ class Joint:
 
 def joint_density(graph: ModelGraph, data: Any) -> Joint:
     """The density of the target and of all that depends on it, that it depends on, or that `data` gives."""
-    given = {graph.slot(name) for name in data_names(graph.model, data)}
+    data = read_data(graph.model, data)
+    given = {graph.slot(name) for name in data}
     others = [name for name in graph.observed if name != graph.target]
     guards.check_latents(graph)
     prior = _density_term(graph, graph.target, 0)
     labels = guards.label_inputs(graph)
     names = [n for n in others if labels & (graph.reads(n) | _sources(graph, n)) or _is_given(graph, n, given)]
-    if data is None:
+    if data.keeps_values:
         names += [name for name in others if name not in names and _shares_rows(graph, name)]
     parts: dict[str, Feature] = {}
     while True:
         parts |= {name: _feature(graph, name) for name in names if name not in parts}
-        program = _program(graph, prior, parts.values())
+        program = _program(graph, prior, parts.values(), data.same_rows is True)
         read = set(program.row_axes).union(*map(graph.reads, [graph.target, *parts]))
         names = [name for name in others if name not in parts and _is_parent(graph, name, read, program)]
         if not names:
@@ -140,7 +142,7 @@ def joint_density(graph: ModelGraph, data: Any) -> Joint:
     guards.check_not_circular(graph)
     guards.check_features(graph, program, parts, given)
     guards.check_potentials(graph, [program])
-    if data is None:
+    if data.keeps_values:
         guards.check_bystanders(graph, [name for name in others if name not in parts])
     if not joint.informative and input_names([program.terms[graph.target]]) & set(program.row_axes) == {graph.target}:
         guards.check_something_informs(graph, joint.features)
@@ -199,11 +201,12 @@ def _density_term(graph: ModelGraph, name: str, axis: int) -> Term:
     return term
 
 
-def _program(graph: ModelGraph, prior: Term, parts: Iterable[Feature]) -> Program:
+def _program(graph: ModelGraph, prior: Term, parts: Iterable[Feature], latent: bool) -> Program:
     terms = {graph.target: (prior, 0)} | {part.name: (part.density, part.axis) for part in parts}
     return graph.per_row(
         {
             name: graph.tracer.reduce(np.sum, term, [other for other in range(term.ndim) if other != axis])
             for name, (term, axis) in terms.items()
-        }
+        },
+        latent,
     )

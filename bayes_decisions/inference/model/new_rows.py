@@ -8,14 +8,15 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_decisions.errors import InputError, ModelError, listing, plain, suggestion
+from bayes_decisions.errors import InputError, ModelError, listing, plain, suggestion, warn
 from bayes_decisions.inference.engine import Cut, Program, input_names, window
-from bayes_decisions.inference.model.data_values import Table, as_numbers, borrow_labels, read_rows
+from bayes_decisions.inference.model.data_values import Table, as_numbers, borrow_labels, first_values, read_rows
 from bayes_decisions.inference.model.graph import ModelGraph
 from bayes_decisions.inference.model.groups import Groups
 from bayes_decisions.inference.model.lookups import computed_indices
-from bayes_decisions.inference.model.posterior import Posterior
-from bayes_decisions.inference.model.variables import check_not_imputed, full_name
+from bayes_decisions.inference.model.new_data import NewData, read_data
+from bayes_decisions.inference.model.posterior import Posterior, is_unlabelled
+from bayes_decisions.inputs.labels import same_labels
 from bayes_decisions.inputs.names import RESERVED_DIMS
 
 
@@ -40,23 +41,7 @@ class Rows:
 
 def data_names(model: Any, data: Any) -> list[str]:
     """The model's names for the entries of `data`."""
-    if data is None:
-        return []
-    if not isinstance(data, Mapping | pd.DataFrame):
-        raise InputError(
-            f"data must map names of the model's variables to new rows, as in {{'x': x_new}}, but is a "
-            f"{type(data).__name__}."
-        )
-    names = [full_name(model, name) for name in data]
-    known = [variable.name for variable in (*model.root.observed_RVs, *model.root.data_vars)]
-    for name in names:
-        check_not_imputed(model.root, name)
-        if name not in known:
-            raise InputError(
-                f"data names {name!r}, but the model's observed variables and pm.Data are {listing(known)}."
-                f"{suggestion(name, known) or ' A plain array in the model must become a pm.Data to be set.'}"
-            )
-    return names
+    return list(read_data(model, data))
 
 
 def bind_rows(
@@ -72,9 +57,10 @@ def bind_rows(
 ) -> Rows:
     """Every input of `programs` that is not `supplied` by the caller.
 
-    With ``data=None`` the rows are the training rows. Only inputs in `may_be_missing` may hold NaN. `n` is
-    the number of rows where neither `data` nor `coords` has any.
+    Only inputs in `may_be_missing` may hold NaN. `n` is the number of rows where neither `data` nor `coords`
+    has any.
     """
+    data = read_data(graph.model, data)
     own = {graph.slot(name) for name in supplied}
     needed = [name for name in dict.fromkeys(n for p in programs for n in p.inputs) if name not in own]
     row_axes = _row_axes(programs)
@@ -83,24 +69,46 @@ def bind_rows(
     given = _by_slot(graph, data)
     groups = Groups(graph, programs, {k: v for k, v in coords.items() if k != dim}, given, random_seed)
 
-    per_row = [name for name in needed if name in row_axes]
-    if data is None:
-        tables = _training_tables(graph, programs, per_row, row_axes, dim)
+    constants = {name: value for program in programs for name, value in program.constants.items()}
+    per_row = [name for name in needed if name in row_axes and name not in graph.free]
+    check_plain_arrays(data, programs)
+    tables = _new_tables(graph, data, given, per_row, row_axes, dim, may_be_missing)
+    if data.keeps_values:
+        labels = _training_labels(graph, data, tables, coords.get(dim), dim)
+        kept = {name: constants[name] if name in constants else graph.training(name) for name in per_row}
+        arrays = {name: np.moveaxis(values, row_axes[name], 0) for name, values in kept.items()}
+        arrays |= {name: _repeated(table, len(labels)) for name, table in tables.items()}
     else:
-        tables = _new_tables(graph, programs, given, per_row, row_axes, dim, may_be_missing)
-    hint = graph.n_rows if data is None and n is None else n
-    labels, arrays = _align(tables, coords.get(dim), hint, relabel=data is None)
+        labels, arrays = _align(tables, coords.get(dim), n)
     rows = Rows(dim, labels, graph.posterior, {}, {})
     for name in per_row:
-        values = arrays[name] if data is None else groups.encode(name, arrays[name], labels)
+        values = groups.encode(name, arrays[name], labels) if name in given else arrays[name]
         rows.per_row[name] = _checked(graph, name, values, labels, name in may_be_missing)[None, None]
+    for name in set(needed).intersection(row_axes, graph.free):
+        rows.per_row[name] = np.moveaxis(graph.draws(name), row_axes[name] + 1, 1)[None]
     for name in needed:
         if name not in row_axes:
             rows.shared[name] = groups.shared(name)
     rows.shared.update(groups.extensions())
-    if data is not None:
+    if data:
         _check_indices(graph, programs, rows)
     return rows
+
+
+def warn_of_redrawn(graph: ModelGraph, data: NewData, rows: Rows, names: Sequence[str]) -> None:
+    """Warn where `names`, the rows' own parameters, are drawn anew though the call may have meant their draws."""
+    if not names or data.same_rows is not None:
+        return
+    known = graph.labels(rows.dim)
+    told_apart = known is not None and not is_unlabelled(known) and not is_unlabelled(rows.labels)
+    remedy = "For the training rows pass same_rows=True, and for new ones same_rows=False."
+    if set(graph.free).isdisjoint(rows.shared):
+        warn(f"no posterior draw is used: the rows are taken as new, so {listing(names)} come from the prior. {remedy}")
+    elif rows.size == graph.n_rows and not told_apart:
+        warn(
+            f"the {rows.size} rows are as many as the training rows, but are taken as new, so {listing(names)} are "
+            f"drawn anew and lose what was learnt about each row. {remedy}"
+        )
 
 
 def place_of(labels: pd.Index, wrong: np.ndarray) -> str:
@@ -168,15 +176,15 @@ def _read_coords(graph: ModelGraph, coords: Mapping[str, Any] | None, dim: str) 
     return indexes
 
 
-def _by_slot(graph: ModelGraph, data: Any) -> dict[str, Any]:
+def _by_slot(graph: ModelGraph, data: NewData) -> dict[str, Any]:
     given: dict[str, Any] = {}
-    for key, name in zip(() if data is None else data, data_names(graph.model, data), strict=True):
+    for name in data:
         slot = graph.slot(name)
         if slot == graph.target:
             raise InputError(f"data gives {name!r}, which holds the target that is to be predicted. Leave it out.")
-        if slot in given and given[slot] is not data[key] and not _same(given[slot], data[key]):
+        if slot in given and given[slot] is not data[name] and not _same(given[slot], data[name]):
             raise InputError(f"data gives {slot!r} twice: {name!r} holds the same values in the model. Keep one.")
-        given.setdefault(slot, data[key])
+        given.setdefault(slot, data[name])
     return given
 
 
@@ -184,42 +192,64 @@ def _same(a: Any, b: Any) -> bool:
     return np.shape(a) == np.shape(b) and pd.Series(np.ravel(a)).equals(pd.Series(np.ravel(b)))
 
 
-def _training_tables(
-    graph: ModelGraph, programs: Sequence[Program], names: list[str], row_axes: Mapping[str, int], dim: str
-) -> dict[str, Table]:
-    constants = {name: value for program in programs for name, value in program.constants.items()}
-    labels = graph.labels(dim)
-    labels = labels if labels is not None and len(labels) == graph.n_rows else None
-    tables = {graph.target: Table(graph.training(graph.target), labels)}
-    for name in names:
-        values = constants[name] if name in constants else graph.training(name)
-        tables[name] = Table(np.moveaxis(values, row_axes[name], 0))
-    return tables
+def check_plain_arrays(data: NewData, programs: Sequence[Program], changes: bool = False) -> None:
+    """Refuse an array with a value for each training row, unless it is to stay as it is.
+
+    With ``training=`` none may be left once `data` or an action `changes` a value: it could be computed from that.
+    """
+    arrays = [array for program in programs for array in program.constants.values()]
+    if not arrays or (data.keeps_values and not ((data or changes) and data.columns is not None)):
+        return
+    found = f"the model uses a plain array of shape {arrays[0].shape}, {first_values(arrays[0])},"
+    if data.columns is None:
+        raise ModelError(
+            f"{found} with a value for each training row, which has no density and which new rows cannot replace. "
+            "Wrap it in pm.Data, or pass the table that it came from as training=. That also serves for the values "
+            "of an observed variable, as in mu[y]."
+        )
+    raise ModelError(
+        f"{found} which is in no column of training, so its new values are unknown. If it was computed first, as "
+        "codes, a square or a standardised value are, add it as a column to training and to data."
+    )
+
+
+def _training_labels(
+    graph: ModelGraph, data: NewData, tables: Mapping[str, Table], asked: pd.Index | None, dim: str
+) -> pd.Index:
+    """The labels of the training rows, which `tables` must have in their order."""
+    sizes = _sizes(tables, asked)
+    if wrong := [name for name, size in sizes.items() if size != graph.n_rows]:
+        raise InputError(
+            f"the numbers of rows differ: {wrong[0]} has {sizes[wrong[0]]}, but there are {graph.n_rows} training "
+            f"rows. {'For other rows, leave out same_rows=True.' if data.same_rows else 'Give a label for each.'}"
+        )
+    own = [labels for labels in (graph.labels(dim), data.training_index) if labels is not None]
+    own = [labels for labels in own if len(labels) == graph.n_rows]
+    named = [labels for labels in own if labels is data.training_index or not is_unlabelled(labels)]
+    given = {name: table.labels for name, table in tables.items() if table.labels is not None}
+    for name, labels in given.items():
+        for known in (*named, *given.values()):
+            if same_labels(labels, known) and not labels.equals(known) and not is_unlabelled(labels):
+                raise InputError(
+                    f"with same_rows=True the rows must be in their training order, {listing(known)}, but those of "
+                    f"data[{name!r}] are {listing(labels)}. Put them in that order."
+                )
+    options = [asked, *(labels for labels in (*own, *given.values()) if not is_unlabelled(labels)), *own]
+    return next((labels for labels in options if labels is not None), pd.RangeIndex(graph.n_rows))
 
 
 def _new_tables(
     graph: ModelGraph,
-    programs: Sequence[Program],
+    data: NewData,
     given: Mapping[str, Any],
     names: list[str],
     row_axes: Mapping[str, int],
     dim: str,
     may_be_missing: Iterable[str],
 ) -> dict[str, Table]:
-    for program in programs:
-        for name, value in program.constants.items():
-            if name in names:
-                raise ModelError(
-                    f"the model uses a plain array of shape {value.shape}, with a value for each training "
-                    "row, which new rows cannot replace. Wrap it in pm.Data and name it in data; if it holds "
-                    "the values of an observed variable, use that variable in its place."
-                )
-    if lacking := [name for name in names if name not in given]:
-        hint = "; for a feature that was not measured, give NaN" if set(lacking) & set(may_be_missing) else ""
-        raise InputError(
-            f"data lacks {listing(lacking)}, which the model needs for each row; it has {listing(given)}. "
-            f"Add the new rows{hint}."
-        )
+    if not data.keeps_values and (lacking := [name for name in names if name not in given]):
+        raise _lacking(graph, data, lacking, not set(lacking).isdisjoint(may_be_missing))
+    names = [name for name in names if name in given]
     # Where the model needs no data, whatever rows were given still say how many there are.
     axes = {name: row_axes[name] if names else graph.row_axis(name) for name in names or given}
     tables = {}
@@ -228,16 +258,34 @@ def _new_tables(
             own = graph.data_axes(name)
             own = borrow_labels(name, given[name], own[:axis] + own[axis + 1 :], graph.model.coords, dim)
             tables[name] = read_rows(name, given[name], own, axis, dim)
-    return tables
+    return tables if tables or data.index is None else {"": Table(np.empty(len(data.index)), data.index)}
 
 
-def _align(
-    tables: dict[str, Table], asked: pd.Index | None, n: int | None, relabel: bool
-) -> tuple[pd.Index, dict[str, np.ndarray]]:
+def _lacking(graph: ModelGraph, data: NewData, slots: list[str], has_features: bool) -> InputError:
+    columns = {graph.slot(name): column for name, column in (data.columns or {}).items()}
+    names = [columns.get(slot, slot) for slot in slots]
+    near = [(name, suggestion(name, data.ignored)) for name in names]
+    misses = "".join(f" For {name!r}:{text.replace(' Did', ' did')}" for name, text in near if text)
+    has = [*((data.columns or {}).get(name, name) for name in data), *data.ignored]
+    return InputError(
+        f"data lacks {listing(names)}, which the model needs for each row; it has {listing(has)}.{misses} Add the "
+        f"new rows{'; for a feature that was not measured, give NaN' * has_features}. To change some values of "
+        "the training rows and keep the others, pass same_rows=True."
+    )
+
+
+def _sizes(tables: Mapping[str, Table], asked: pd.Index | None) -> dict[str, int]:
+    sizes = {f"data[{name!r}]" if name else "data": len(t.values) for name, t in tables.items() if not t.is_scalar}
+    return sizes if asked is None else sizes | {"coords": len(asked)}
+
+
+def _repeated(table: Table, size: int) -> np.ndarray:
+    return np.broadcast_to(table.values, (size, *table.values.shape[1:]))
+
+
+def _align(tables: dict[str, Table], asked: pd.Index | None, n: int | None) -> tuple[pd.Index, dict[str, np.ndarray]]:
     """The labels of the rows, and each table's values in that order."""
-    sizes = {f"data[{name!r}]": len(table.values) for name, table in tables.items() if not table.is_scalar}
-    if asked is not None:
-        sizes["coords"] = len(asked)
+    sizes = _sizes(tables, asked)
     if len(set(sizes.values())) > 1:
         counts = ", ".join(f"{name} has {size}" for name, size in sizes.items())
         raise InputError(f"the numbers of rows differ: {counts}. Give them all the same rows.")
@@ -246,11 +294,11 @@ def _align(
         raise InputError("data has no rows. Give at least one, or label the rows with coords=.")
     labelled = {name: table.labels for name, table in tables.items() if table.labels is not None}
     first, labels = next(iter(labelled.items()), ("", pd.RangeIndex(size)))
-    if asked is not None and labelled and not relabel and set(asked) == set(labels):
+    if asked is not None and labelled and set(asked) == set(labels):
         first, labels = "coords", asked
     arrays = {}
     for name, table in tables.items():
-        values = np.broadcast_to(table.values, (size, *table.values.shape[1:]))
+        values = _repeated(table, size)
         if table.labels is not None and not table.labels.equals(labels):
             everywhere = all(other.labels is not None or other.is_scalar for other in tables.values())
             if not (everywhere and table.labels.is_unique and set(table.labels) == set(labels)):

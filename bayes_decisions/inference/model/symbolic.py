@@ -5,10 +5,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import pytensor
 from pytensor.compile.mode import Mode
-from pytensor.graph.basic import Apply
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Apply, Constant
 from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.scalar.basic import Cast, Identity, Second
+from pytensor.tensor.shape import Shape, Shape_i
 
 #: PyTensor's settings are the whole process's, so threads must take turns to change and restore them.
 _settings = threading.RLock()
@@ -48,41 +52,60 @@ def roots_read(variables: Iterable[Any], stop: Iterable[Any] = ()) -> set[Any]:
         seen.add(top)
         if top.owner is None:
             roots.add(top)
-        elif _scalar_name(top) == "Second":
+        elif isinstance(_scalar_op(top), Second):
             pending.append(top.owner.inputs[1])
-        elif type(top.owner.op).__name__ not in ("Shape", "Shape_i"):
+        elif not isinstance(top.owner.op, Shape | Shape_i):
             pending.extend(top.owner.inputs)
     return roots
 
 
 def strip_casts(variable: Any) -> Any:
     """`variable` before any changes of dtype."""
-    while variable.owner is not None and _scalar_name(variable) in ("Cast", "Identity"):
+    while variable.owner is not None and isinstance(_scalar_op(variable), Cast | Identity):
         variable = variable.owner.inputs[0]
     return variable
 
 
 def has_dims(variable: Any) -> bool:
     """Whether `variable` is of the kind that ``pymc.dims`` makes."""
-    return type(variable.type).__name__ == "XTensorType"
+    return hasattr(variable.type, "dims")
 
 
 def placeholder_for(variable: Any, name: str) -> tuple[Any, Any]:
     """A new tensor, and the same as a variable that can stand where `variable` does."""
     tensor = pytensor.tensor.tensor(name, dtype=variable.type.dtype, shape=variable.type.shape)
+    return tensor, like(tensor, variable)
+
+
+def like(tensor: Any, variable: Any) -> Any:
+    """`tensor` with the dtype of `variable`, and with its dims if it is of the kind that has them."""
+    tensor = tensor.astype(variable.type.dtype)
     if not has_dims(variable):
-        return tensor, tensor
+        return tensor
     from pytensor.xtensor.basic import xtensor_from_tensor
 
-    return tensor, xtensor_from_tensor(tensor, dims=variable.type.dims)
+    return xtensor_from_tensor(tensor, dims=variable.type.dims)
+
+
+def tensor_of(variable: Any) -> Any:
+    """`variable` without the dims of ``pymc.dims``."""
+    return variable.values if has_dims(variable) else variable
+
+
+def value_of(variable: Any) -> np.ndarray | None:
+    """The array that a constant or a shared variable holds; None for any other variable."""
+    if not isinstance(variable, Constant | SharedVariable):
+        return None
+    value = variable.data if isinstance(variable, Constant) else variable.get_value(borrow=True)
+    return value if isinstance(value, np.ndarray) else None
 
 
 def as_tensor(variable: Any) -> Any:
     """A copy of `variable` with tensor operations in place of those of ``pymc.dims``."""
-    copy = substitute(variable.values if has_dims(variable) else variable, {})
+    copy = substitute(tensor_of(variable), {})
     with without_compiling():
         return rewrite_graph(copy, include=("lower_xtensor",), clone=False)
 
 
-def _scalar_name(variable: Any) -> str:
-    return type(getattr(variable.owner.op, "scalar_op", None)).__name__
+def _scalar_op(variable: Any) -> Any:
+    return getattr(variable.owner.op, "scalar_op", None)

@@ -35,7 +35,7 @@ def target_values(joint: Joint, rows: Rows | None = None) -> np.ndarray:
     if has_known_values(graph):
         return np.arange(2 if op.name == "bernoulli" else graph.example(graph.parameters(name)[0]).shape[-1])
     if not isinstance(op, pm.Continuous) and not (seen % 1).any():
-        program = graph.per_row({name: joint.prior})
+        program = graph.per_row({name: joint.prior}, latent=True)
         inputs = graph.training_inputs(program) if rows is None else rows.inputs(slice(0, 1))
         values = _search(graph, program, inputs, np.unique(seen).astype(int), "Custom" in type(op).__name__)
         if values is not None:

@@ -7,10 +7,14 @@ import pymc as pm
 from bayes_decisions.errors import InputError, ModelError, listing, suggestion
 
 
-def full_name(model: Any, name: Any) -> Any:
-    """The model's name for a variable, which in a nested model has a prefix that users may leave out."""
+def check_is_model(model: Any) -> None:
     if not isinstance(model, pm.Model):
         raise InputError(f"model must be a pm.Model, not {type(model).__name__}.")
+
+
+def full_name(model: Any, name: Any) -> Any:
+    """The model's name for a variable, which in a nested model has a prefix that users may leave out."""
+    check_is_model(model)
     known = model.root.named_vars
     name = name if isinstance(name, str) else getattr(name, "name", name)
     if not isinstance(name, str):

@@ -107,13 +107,16 @@ class Plan:
         changes = name in self.changed
         self.steps.append(Step(name, program, axis is not None, changes, name in self.gaps and not changes))
 
-    def keep_known_rows(self, rows: Rows) -> None:
-        """Give `rows` the posterior draws of the latent variables of those that were trained on."""
-        if not self._latent_axes:
-            return
+    def keep_known_rows(self, rows: Rows, same_rows: bool | None) -> list[str]:
+        """Give `rows` the posterior draws of the latent variables of those that were trained on.
+
+        Returns the latent variables that are drawn anew in every row.
+        """
+        if not self._latent_axes or same_rows is False:
+            return list(self._latent_axes)
         places = np.arange(rows.size) if self.training else self._training_places(rows)
         if (places < 0).all():
-            return
+            return list(self._latent_axes)
         for name, axis in self._latent_axes.items():
             values = np.moveaxis(self.graph.draws(name), axis + 1, 1)[None, :, places]
             rows.per_row[name if (places >= 0).all() else _kept_name(name)] = values
@@ -121,6 +124,7 @@ class Plan:
             self.steps = [step for step in self.steps if step.name not in self._latent_axes]
         else:
             rows.per_row[_KNOWN] = (places >= 0)[None, None]
+        return []
 
     def check_evidence(self, evidence: Iterable[str]) -> None:
         """Refuse to draw from its prior a variable that the row's known values say something about."""

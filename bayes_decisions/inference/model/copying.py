@@ -1,0 +1,91 @@
+"""Copies of a PyMC model with some of its parts replaced. The model itself is only read."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import pymc as pm
+from pytensor.graph.basic import Apply
+from pytensor.graph.op import HasInnerGraph
+from pytensor.tensor.type import TensorType
+
+Dims = tuple[str | None, ...] | None
+
+
+class Rewriter:
+    """Puts `replacements` into graphs. A variable that depends on none of them stays the same object."""
+
+    def __init__(self, replacements: Mapping[Any, Any]) -> None:
+        self._replacements, self._done = replacements, dict[Any, Any]()
+
+    def __call__(self, variable: Any) -> Any:
+        done, pending = self._done, [variable]
+        while pending:
+            top = pending[-1]
+            needs = [self._replacements[top]] if top in self._replacements else top.owner.inputs if top.owner else []
+            if top in done:
+                pending.pop()
+            elif unknown := [arg for arg in needs if arg not in done]:
+                pending.extend(unknown)
+            elif top in self._replacements:
+                done[top] = done[needs[0]]
+            elif all(done[arg] is arg for arg in needs):
+                done[top] = top
+            else:
+                for old, new in zip(top.owner.outputs, _remade(top.owner, [done[arg] for arg in needs]), strict=True):
+                    new.name = old.name
+                    if old not in self._replacements:
+                        done[old] = new
+        return done[variable]
+
+
+def _remade(node: Apply, inputs: list[Any]) -> list[Any]:
+    """The outputs of `node` on other inputs. They forget a length that the inputs no longer fix."""
+    if isinstance(node.op, HasInnerGraph) or not any(isinstance(out.type, TensorType) for out in node.outputs):
+        return Apply(node.op, inputs, [out.clone() for out in node.outputs]).outputs
+    return node.op.make_node(*inputs).outputs
+
+
+def copy_model(
+    model: Any,
+    replacements: Mapping[Any, Any],
+    *,
+    without: Collection[str] = (),
+    data: Mapping[Any, Dims] = {},
+    observed: Mapping[Any, tuple[Any, Dims]] = {},
+) -> Any:
+    """`model` with `replacements`, `without` some variables, and with further `data` and `observed` variables.
+
+    `observed` maps a named random variable to its values and dims. All that does not change is shared with
+    `model`, its ``pm.Data`` too: set no data on the copy.
+    """
+    model, new, copy = model.root, Rewriter(replacements), pm.Model(model=None)
+    for dim, length in model.dim_lengths.items():
+        copy.add_coord(dim, model.coords[dim], length=new(length))
+
+    def kept(variables: list[Any]) -> dict[Any, Dims]:
+        return {old: model.named_vars_to_dims.get(old.name) for old in variables if old.name not in without}
+
+    for old, dims in {**kept(model.data_vars), **data}.items():
+        copy.register_data_var(old, dims)
+    random = {old: (model.rvs_to_values[old], dims) for old, dims in kept(model.basic_RVs).items()}
+    for old, (value, dims) in {**random, **observed}.items():
+        variable, is_free = new(old), old in model.free_RVs
+        (copy.free_RVs if is_free else copy.observed_RVs).append(variable)
+        transform = model.rvs_to_transforms.get(old) if is_free else None
+        copy.create_value_var(variable, transform=transform, default_transform=None, value_var=new(value))
+        copy.add_named_variable(variable, dims)
+        if is_free:
+            copy.set_initval(variable, None)
+    for olds, news in ((model.deterministics, copy.deterministics), (model.potentials, copy.potentials)):
+        for old, dims in kept(olds).items():
+            variable = new(old)
+            news.append(variable if variable.name == old.name else variable.copy(old.name))
+            copy.add_named_variable(news[-1], dims)
+    return copy
+
+
+def unused_name(model: Any, name: str, taken: Collection[str] = ()) -> str:
+    """`name` for new data, marked as a column if the model has a variable or a dim of that name."""
+    while name in model.named_vars or name in model.dim_lengths or name in taken:
+        name += " (column)"
+    return name

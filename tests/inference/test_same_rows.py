@@ -1,0 +1,88 @@
+"""``same_rows=`` says whether a row's own parameters keep their draws."""
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+from scipy import special
+
+import bayes_decisions as bd
+from tests.inference.by_hand import DRAWS, flat, means, posterior
+
+rng = np.random.default_rng(5)
+RATE = rng.beta([21, 61], [981, 941], (DRAWS, 2))
+PLAYERS = pd.DataFrame({"tries": [40, 45, 50, 55], "hits": [10, 20, 9, 30], "age": [0.2, -1, 0.5, 1]}, list("abcd"))
+SKILL, B = rng.normal(size=(DRAWS, 4)), rng.normal(size=DRAWS)
+DRAWN = posterior(skill=SKILL, b=B, typical=np.zeros(DRAWS))
+
+
+def arms(wrap):
+    with pm.Model() as model:
+        pm.Binomial("sales", wrap("visitors", [1000, 1000]), pm.Beta("rate", 1, 1, shape=2), observed=[20, 60])
+    return model
+
+
+def players(wrap=pm.Data):
+    with pm.Model(coords={"player": PLAYERS.index}) as model:
+        skill = pm.Normal("skill", pm.Normal("typical"), dims="player")
+        chance = pm.math.invlogit(skill + pm.Normal("b") * wrap("age", PLAYERS.age))
+        pm.Binomial("hits", wrap("tries", PLAYERS.tries), chance, observed=PLAYERS.hits, dims="player")
+    return model
+
+
+def plain(name, values):
+    return values
+
+
+def chance(age=PLAYERS.age):
+    return special.expit(SKILL + np.outer(B, age))
+
+
+@pytest.mark.parametrize(("wrap", "data"), [(plain, {}), (pm.Data, {"visitors": [1000, 1000]})])
+def test_the_arms_of_a_test(wrap, data):
+    def predict(**options):
+        return bd.predict_outcomes(arms(wrap), posterior(rate=RATE), "sales", data, random_seed=0, **options)
+
+    np.testing.assert_allclose(means(predict(same_rows=True)), 1000 * RATE, rtol=1e-3)
+    np.testing.assert_allclose(means(predict(same_rows=False)), 500, rtol=0.05)
+    with pytest.warns(bd.DecisionWarning, match=r"no posterior draw is used.*\['rate'\].*same_rows=True"):
+        predict()
+
+
+@pytest.mark.parametrize(("wrap", "training"), [(pm.Data, None), (plain, PLAYERS)])
+def test_known_players_keep_their_skill_and_their_other_values(wrap, training):
+    for tries in (100, [100, 10, 1, 5]):
+        pred = bd.predict_outcomes(players(wrap), DRAWN, "hits", {"tries": tries}, training=training, same_rows=True)
+        np.testing.assert_allclose(means(pred), tries * chance(), rtol=1e-3)
+        assert pred.player.values.tolist() == list("abcd")
+
+
+def test_rows_that_could_be_the_training_rows_are_warned_of():
+    with pytest.warns(bd.DecisionWarning, match=r"as many as the training rows.*\['skill'\]"):
+        bd.predict_outcomes(players(), DRAWN, "hits", {"tries": [9] * 4, "age": [0] * 4}, replicates=2)
+    bd.predict_outcomes(players(), DRAWN, "hits", PLAYERS.set_axis(list("wxyz")), replicates=2)
+
+
+@pytest.mark.parametrize("data", [PLAYERS, None])
+def test_new_rows_may_have_the_labels_of_training_rows(data):
+    drawn = posterior(skill=SKILL + 9, b=0 * B, typical=np.zeros(DRAWS))
+    pred = bd.predict_outcomes(players(), drawn, "hits", data, same_rows=False, random_seed=0)
+    np.testing.assert_allclose(means(pred) / PLAYERS.tries.to_numpy(), 0.5, atol=0.02)
+
+
+def test_classes_of_known_rows():
+    pred = bd.predict_proba(players(), DRAWN, "hits", {"tries": 1, "age": 2.0}, same_rows=True)
+    np.testing.assert_allclose(flat(pred.probability.sel(state=1)), chance([2.0] * 4))
+
+
+def test_the_rows_must_be_the_training_rows_in_their_order():
+    with pytest.raises(bd.InputError, match="there are 4 training rows"):
+        bd.predict_outcomes(players(), DRAWN, "hits", PLAYERS[:2], same_rows=True)
+    with pytest.raises(bd.InputError, match="training order"):
+        bd.predict_outcomes(players(), DRAWN, "hits", PLAYERS[::-1], same_rows=True)
+
+
+def test_a_change_that_the_model_does_not_read_is_warned_of():
+    old = PLAYERS.assign(years=PLAYERS.age * 5 + 30)
+    with pytest.warns(bd.DecisionWarning, match=r"data changes \['years'\]"):
+        bd.predict_outcomes(players(plain), DRAWN, "hits", old.assign(years=40), training=old, same_rows=True)
