@@ -54,7 +54,9 @@ def warn(message: str) -> None:
 
 
 def plain(value: Any) -> Any:
-    """A NumPy scalar as the Python value that a user would type."""
+    """A NumPy scalar as the Python value that a user would type, and bytes as text."""
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
     if isinstance(value, tuple):
         return tuple(plain(part) for part in value)
     kind = getattr(getattr(value, "dtype", None), "kind", None)

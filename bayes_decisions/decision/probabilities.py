@@ -20,7 +20,7 @@ from bayes_decisions.inputs.draws import Source
 from bayes_decisions.inputs.labels import as_dims
 from bayes_decisions.inputs.layout import Layout
 from bayes_decisions.inputs.names import ACTION, REPLICATE, STATE
-from bayes_decisions.inputs.weights import average, read_log_weights
+from bayes_decisions.inputs.weights import average, given_or_own, read_log_weights
 
 NAME = "probabilities"
 
@@ -54,6 +54,7 @@ class Probabilities:
 
     def weighted(self, log_weights: Any) -> "Probabilities":
         """The same with weights of the draws, if there are any."""
+        log_weights = given_or_own(log_weights, self.layout)
         return self if log_weights is None else self.adding(log_weights=read_log_weights(log_weights, self.layout))
 
     def warn_of_divergences(self) -> None:

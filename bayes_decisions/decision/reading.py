@@ -22,7 +22,7 @@ from bayes_decisions.inputs.draws import Source, is_labelled, read_source, read_
 from bayes_decisions.inputs.labels import as_dims, read_labels
 from bayes_decisions.inputs.layout import Layout
 from bayes_decisions.inputs.names import ACTION, REPLICATE, STATE
-from bayes_decisions.inputs.weights import read_log_weights
+from bayes_decisions.inputs.weights import given_or_own, read_log_weights
 from bayes_decisions.losses.functions import Linex, Minkowski, Pinball
 from bayes_decisions.losses.matrix import LossMatrix
 
@@ -325,8 +325,7 @@ def _problem(
             "draws_of='loss' needs one outcome in each draw, and these have replicates. For the loss that may "
             "occur, call simulate_loss on the decision."
         )
-    of_parameters = source.nodes or source.group == "posterior" or not source.sample_dims
-    draws_of = options.draws_of or default or ("risk" if of_parameters else "loss")
+    draws_of = options.draws_of or default or ("risk" if source.of_parameters else "loss")
     origin = {key: text for key, text in {"var_name": source.var_name, "group": source.group}.items() if text}
     return Problem(cases, losses, actions, draws_of, given, source.divergences, origin)
 
@@ -334,8 +333,8 @@ def _problem(
 def add_case_arrays(problem: Problem, options: Options) -> Problem:
     """Add the weights of the draws, the allowed actions and the reject rules' arrays. No dim comes later."""
     layout, reject, arrays = problem.cases.layout, options.reject, {}
-    if options.log_weights is not None:
-        arrays["log_weights"] = read_log_weights(options.log_weights, layout)
+    if (log_weights := given_or_own(options.log_weights, layout)) is not None:
+        arrays["log_weights"] = read_log_weights(log_weights, layout)
     if options.allowed is not None:
         allowed = layout.align(_action_named(options.allowed, options.action_dim), "allowed", own=(ACTION,))
         arrays["allowed"] = _boolean(allowed, "allowed", layout)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_decisions.errors import InputError, listing
+from bayes_decisions.errors import InputError, listing, plain
 from bayes_decisions.inputs.labels import object_array
 from bayes_decisions.inputs.names import ACTION
 
@@ -51,6 +51,7 @@ def case_index(field: xr.DataArray, rows: np.ndarray | None = None) -> pd.Index:
     levels = []
     for dim, at in zip(field.dims, positions, strict=True):
         index = field.get_index(dim)[at]
+        index = index.map(plain) if index.inferred_type == "bytes" else index
         levels += [index.get_level_values(i) for i in range(index.nlevels)]
     return levels[0] if len(levels) == 1 else pd.MultiIndex.from_arrays(levels)
 
@@ -96,15 +97,18 @@ def storable(fields: Mapping[str, xr.DataArray], attrs: Mapping[str, Any]) -> xr
     data = data.drop_encoding().drop_attrs()
     texts: dict[Hashable, xr.Variable] = {}
     for name, variable in data.variables.items():
-        if not isinstance(variable.dtype, np.dtype) or variable.dtype.kind in "OUT":
+        if not isinstance(variable.dtype, np.dtype) or variable.dtype.kind in "OSUT":
             texts[name] = _as_text(variable, distinct=name in data.indexes)
     coords = {name: texts.pop(name) for name in data.coords if name in texts}
-    return data.drop_vars(list(coords)).assign(texts).assign_coords(coords).assign_attrs(attrs)
+    data = data.drop_vars(list(coords)).assign(texts).assign_coords(coords).assign_attrs(attrs)
+    # In netCDF and Zarr a slash parts groups, so names take the division slash, which looks the same.
+    names = {name for name in (*data.dims, *data.variables) if "/" in str(name)}
+    return data.rename({name: str(name).replace("/", "\N{DIVISION SLASH}") for name in names})
 
 
 def _texts(labels: list[Any]) -> list[str]:
     """Labels as text that still tells 1 from "1"."""
-    texts = [str(label) for label in labels]
+    texts = [str(plain(label)) for label in labels]
     return texts if len(set(texts)) == len(texts) else [repr(label) for label in labels]
 
 
@@ -117,4 +121,4 @@ def _as_text(variable: xr.Variable, distinct: bool) -> xr.Variable:
 
 
 def _each_as_text(values: np.ndarray) -> np.ndarray:
-    return object_array([str(value) for value in values.ravel()]).reshape(values.shape)
+    return object_array([str(plain(value)) for value in values.ravel()]).reshape(values.shape)

@@ -1,7 +1,7 @@
 """Reading draws as what they say about a class: its probabilities, or the class itself."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -74,6 +74,15 @@ def read_classes(
         Whether the user has said that these are drawn outcomes, so that floats are codes.
     """
     values = source.array
+    # A loss table cannot say whether its 0 and 1 are numbers or text, so text that spells a state is that state.
+    spelled = {str(state): state for state in known or ()}
+    for key, index in values.indexes.items():
+        if len(index) == len(spelled) and set(index) == set(spelled) != set(spelled.values()):
+            values = values.assign_coords({key: label_array([spelled[text] for text in index])})
+            source = replace(source, values=values)
+    numbered = isinstance(states, Mapping) and set(states) == set(range(1, len(states) + 1))
+    if numbered and source.stan and (values.dtype.kind == "f" or state_dim):
+        states = [states[position] for position in sorted(states)]
     meanings = _read_meanings(states)
     given = None if meanings is None else list(dict.fromkeys(meanings.values()))
     if source.nodes == "continuous":
@@ -94,7 +103,8 @@ def read_classes(
         return Classes(values.assign_coords({STATE: label_array(labels)}), "probabilities", labels, {})
     if not numeric:
         labels = given or list(known or [])
-        return Classes(values, "labels", labels, {label: i for i, label in enumerate(labels)} | _codes(meanings))
+        codes = {spell(label): i for spell in (str, plain) for i, label in enumerate(labels)}
+        return Classes(values, "labels", labels, codes | _codes(meanings))
     floats = values.dtype.kind == "f" and not drawn and source.nodes != "discrete"
     if meanings is None or given is None:
         if not floats and known and all(isinstance(state, int | float) for state in known):

@@ -9,9 +9,10 @@ import pandas as pd
 import xarray as xr
 
 from bayes_decisions.errors import InputError, listing, suggestion
-from bayes_decisions.inputs.containers import count_divergences, groups_of, is_trace
+from bayes_decisions.inputs.containers import check_finished, count_divergences, groups_of, is_trace
 from bayes_decisions.inputs.labels import as_array, as_dims, check_unique, from_pandas, reordering
-from bayes_decisions.inputs.names import ACTION, DIVERGENCES, NODES, OBS, REPLICATE, SAMPLE_DIMS, STATE
+from bayes_decisions.inputs.names import ACTION, DIVERGENCES, LOG_WEIGHT, NODES, OBS, REPLICATE, SAMPLE_DIMS, STATE
+from bayes_decisions.inputs.reserved_columns import DRAW_NAMES, counter_columns, statistic_columns
 
 GROUPS = ("predictions", "posterior_predictive", "posterior")
 #: The main variable of each kind of prediction, and the one that comes with it.
@@ -34,6 +35,8 @@ class Source:
         The weights of the replicates.
     nodes : {"continuous", "discrete", "random", "weighted"} or None
         What the replicates are, if there are any. ``"weighted"`` ones are the user's own, of no known kind.
+    stan : bool
+        Whether Stan wrote them. It has no integer parameters, and counts classes from 1.
     """
 
     values: xr.DataArray | xr.Dataset
@@ -43,6 +46,7 @@ class Source:
     nodes: str | None = None
     group: str | None = None
     divergences: int = 0
+    stan: bool = False
 
     @property
     def array(self) -> xr.DataArray:
@@ -52,6 +56,13 @@ class Source:
                 return next(iter(self.values.values()))
             raise InputError(f"var_name lists {listing(self.values)}, but one variable is needed here.")
         return self.values
+
+    @property
+    def of_parameters(self) -> bool:
+        """Whether the draws vary by parameters alone, going by where they came from."""
+        arrays = self.values.values() if isinstance(self.values, xr.Dataset) else [self.values]
+        drawn = self.stan and any(array.dtype.kind in "iu" for array in arrays)
+        return bool(self.nodes) or (self.group == "posterior" and not drawn) or not self.sample_dims
 
     @property
     def var_name(self) -> str:
@@ -106,7 +117,10 @@ def read_points(draws: Any, state_dim: Hashable = STATE, name: str = "draws") ->
 
 def read_table(table: pd.DataFrame, name: str, sample_dims: Any = None, columns: Hashable = ACTION) -> Source:
     """Read a table with a row a draw. The levels of a MultiIndex become dims, such as chain, draw and case."""
-    if numbering := [column for column in table.columns if column in (*SAMPLE_DIMS, ".chain", ".draw", ".iteration")]:
+    if others := [column for column in table.columns if column in (LOG_WEIGHT, *statistic_columns(table))]:
+        raise InputError(f"{name} has the columns {listing(others)}, which are no actions. Use stack_actions.")
+    counters = (*SAMPLE_DIMS, ".chain", *DRAW_NAMES, *counter_columns(table))
+    if numbering := [column for column in table.columns if column in counters]:
         raise InputError(f"{name} has the columns {listing(numbering)}, which number the draws. Use .set_index().")
     if sample_dims is not None and as_dims(sample_dims, "sample_dims") == ():
         return read_source(from_pandas(table, name, OBS, columns), sample_dims=(), name=name)
@@ -164,6 +178,7 @@ def _from_trace(trace: Any, var_name: Any, group: str | None, name: str) -> Sour
             f"{name} has no draws in {listing(GROUPS if group is None else [group])}; its groups are "
             f"{listing(groups)}. Choose one with group=."
         )
+    check_finished(groups, name)
     parts = []
     for wanted in _names(var_name) or [None]:
         key = next((key for key, data in searched.items() if wanted is None or wanted in data.data_vars), None)
@@ -191,6 +206,8 @@ def _joined(arrays: list[xr.DataArray]) -> xr.Dataset:
 
 
 def _from_dataset(data: xr.Dataset, var_name: Any, group: str | None, name: str) -> Source:
+    if LOG_WEIGHT in data.data_vars and LOG_WEIGHT not in _names(var_name):
+        data = data.set_coords(LOG_WEIGHT)
     known = list(data.data_vars)
     if var_name is None:
         mains = [main for main, extra in _PREDICTIONS.items() if set(known) == {main, extra}]
@@ -210,7 +227,8 @@ def _from_dataset(data: xr.Dataset, var_name: Any, group: str | None, name: str)
     values = data[_names(var_name)] if isinstance(var_name, list | tuple) else data[var_name]
     weight = data["weight"] if "weight" in data and "weight" not in _names(var_name) else None
     divergences = count_divergences(data) or count_divergences(values)
-    return Source(values, name, (), weight, data.attrs.get(NODES), group, divergences)
+    stan = data.attrs.get("inference_library") == "stan"
+    return Source(values, name, (), weight, data.attrs.get(NODES), group, divergences, stan)
 
 
 def _names(var_name: Any) -> list[Any]:

@@ -13,6 +13,9 @@ SAMPLE_DIMS: Final = ("chain", "draw", "sample")
 #: Dims with a meaning in the decision stage, which no row or case dim may be called.
 RESERVED_DIMS: Final = frozenset({*SAMPLE_DIMS, STATE, ACTION, REPLICATE, CI_BOUND})
 
+#: The coordinate that holds the log weights of weighted draws, under the name that R's posterior gives them.
+LOG_WEIGHT: Final = ".log_weight"
+
 #: The choice of a case that is passed to a human.
 REJECT: Final = "reject"
 

@@ -10,7 +10,14 @@ import xarray as xr
 from bayes_decisions.errors import InputError, listing, suggestion
 from bayes_decisions.inputs.containers import count_divergences, groups_of, is_trace
 from bayes_decisions.inputs.labels import label_array, read_labels
-from bayes_decisions.inputs.names import ACTION, DIVERGENCES
+from bayes_decisions.inputs.names import ACTION, DIVERGENCES, LOG_WEIGHT
+from bayes_decisions.inputs.reserved_columns import (
+    CHAIN_NAMES,
+    DRAW_NAMES,
+    counter_columns,
+    counts_rows,
+    statistic_columns,
+)
 
 _SEPARATORS = "_. "
 
@@ -37,7 +44,7 @@ def stack_actions(
         ``"{}_cost"``               Those that fit. The action stands in place of the braces.
         ``["SoC", "Novel"]``        These, each an action under its own name.
         ``{"SoC": "costs1", ...}``  For each action, its column.
-        None                        All, each an action under its own name.
+        None                        All but those that number, weigh or diagnose the draws.
         ==========================  ===========================================================
     actions : list, optional
         With a prefix or pattern, the actions to take and their order. It keeps out a column such as
@@ -61,7 +68,10 @@ def stack_actions(
     {'SoC': 11.0, 'Novel': 32.0}
     """
     dataset = _dataset(draws, group)
+    dataset = dataset.set_coords(LOG_WEIGHT) if LOG_WEIGHT in dataset else dataset
     names = list(dataset.data_vars)
+    if columns is None and actions is None:
+        names = _all_actions(dataset, draws)
     chosen = _chosen(names, columns, actions)
     _check_columns(dataset, list(chosen.values()), action_dim)
     first = dataset[next(iter(chosen.values()))]
@@ -69,7 +79,8 @@ def stack_actions(
     stacked = stacked.assign_coords({action_dim: label_array(list(chosen))})
     stacked = stacked.transpose(*first.dims, action_dim).drop_attrs(deep=False)
     stacked.name = columns.replace("{}", "").strip(_SEPARATORS) or None if isinstance(columns, str) else None
-    if divergences := count_divergences(draws):
+    flags = [dataset[name] for name, new in _statistics(draws).items() if new == "diverging"]
+    if divergences := count_divergences(draws) + sum(int(flag.sum()) for flag in flags):
         stacked.attrs[DIVERGENCES] = divergences
     return stacked
 
@@ -99,6 +110,22 @@ def _from_frame(frame: pd.DataFrame) -> xr.Dataset:
     if frame.index.has_duplicates or len(frame) != len(chains) * len(draws):
         raise InputError("draws must have each draw of each chain once. Number the draws anew in each chain.")
     return xr.Dataset.from_dataframe(frame)
+
+
+def _statistics(draws: Any) -> dict[Hashable, str]:
+    return statistic_columns(draws) if isinstance(draws, pd.DataFrame) else {}
+
+
+def _all_actions(dataset: xr.Dataset, draws: Any) -> list[Hashable]:
+    """The columns but those with a reserved meaning."""
+    counters = counter_columns(draws) if isinstance(draws, pd.DataFrame) else []
+    reserved = {*CHAIN_NAMES, *DRAW_NAMES, *counters, *_statistics(draws)}
+    names = [name for name in dataset.data_vars if name not in reserved]
+    for name in names:
+        column = dataset[name]
+        if set(column.dims) <= {"chain", "draw"} and counts_rows(column.isel(chain=0, missing_dims="ignore").values):
+            raise InputError(f"Column {name!r} of draws counts the rows. List the actions with columns=[...].")
+    return names
 
 
 def _chosen(names: list[Hashable], columns: Any, actions: Sequence[Hashable] | None) -> dict[Any, Hashable]:

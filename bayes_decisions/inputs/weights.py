@@ -11,7 +11,13 @@ from bayes_decisions.errors import InputError
 from bayes_decisions.inputs.checks import SUM_TOLERANCE, check_finite, check_numeric, first_bad
 from bayes_decisions.inputs.labels import UNNAMED, as_array, check_unique, from_pandas
 from bayes_decisions.inputs.layout import Layout
-from bayes_decisions.inputs.names import REPLICATE
+from bayes_decisions.inputs.names import LOG_WEIGHT, REPLICATE
+
+
+def given_or_own(log_weights: Any, layout: Layout) -> Any:
+    """The caller's log weights, or else those that came with the draws, or None."""
+    own = layout.coords.get(LOG_WEIGHT)
+    return own.reset_coords(drop=True) if log_weights is None and own is not None and own.ndim else log_weights
 
 
 def read_log_weights(log_weights: Any, layout: Layout) -> xr.Variable:

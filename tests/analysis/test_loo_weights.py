@@ -93,3 +93,10 @@ def test_a_labelled_state_dim_may_have_any_name():
     p = xr.DataArray(np.c_[1 - heads, heads], dims=["draw", "side"], coords={"side": ["tails", "heads"]})
     weights = bd.loo_weights(p.expand_dims(toss=4), ["heads", "heads", "heads", "tails"])
     assert np.exp(weights.isel(toss=0)).values @ heads == pytest.approx(3 / 5, abs=0.01)
+
+
+@pytest.mark.parametrize(("draws", "tied"), [(26, 5), (1000, 94), (1000, 95), (4000, 189)])
+def test_a_tied_tail_keeps_its_raw_weights(draws, tied):
+    values = np.r_[np.full(tied, -1.2), np.linspace(-1.1, -1, draws - tied)]
+    weights = bd.loo_weights(log_likelihood=xr.DataArray(values[:, None], dims=["draw", "obs"]))
+    np.testing.assert_allclose(np.exp(weights[:, 0]), np.exp(-values) / np.exp(-values).sum())

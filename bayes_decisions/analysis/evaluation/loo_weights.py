@@ -149,7 +149,8 @@ def _smooth(log_weights: np.ndarray) -> tuple[np.ndarray, float]:
     import arviz
 
     size = len(log_weights)
-    tail = np.sort(log_weights)[-math.ceil(min(size / 5, 3 * math.sqrt(size))) :]
+    # The shorter of the tails that the two generations fit: ArviZ 1 rounds its length down, and refuses a flat one.
+    tail = np.sort(log_weights)[-math.floor(min(size / 5, 3 * math.sqrt(size))) :]
     if tail[-1] - tail[0] > 1e-10:
         with np.errstate(all="ignore"):
             if int(arviz.__version__.partition(".")[0]) < 1:

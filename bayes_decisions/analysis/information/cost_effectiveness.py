@@ -21,8 +21,8 @@ from bayes_decisions.inputs.checks import check_finite, check_number, check_nume
 from bayes_decisions.inputs.draws import Source, read_source, read_table
 from bayes_decisions.inputs.labels import label_array, object_array, read_labels, same_labels
 from bayes_decisions.inputs.layout import Layout
-from bayes_decisions.inputs.names import ACTION, DIVERGENCES, REPLICATE
-from bayes_decisions.inputs.weights import average, read_log_weights, resample
+from bayes_decisions.inputs.names import ACTION, DIVERGENCES, LOG_WEIGHT, REPLICATE
+from bayes_decisions.inputs.weights import average, given_or_own, read_log_weights, resample
 
 PRICE = "price"
 FRONTIER, DOMINATED, EXTENDED = "frontier", "dominated", "extendedly dominated"
@@ -175,7 +175,7 @@ def _read(given: Any, name: str, action_dim: Hashable, sample_dims: Any) -> tupl
     check_numeric(array, name)
     if array.chunks is None:
         check_finite(array, name)
-    array = array.reset_coords(drop=True)
+    array = array.reset_coords(set(array.coords) - {*array.xindexes, LOG_WEIGHT}, drop=True)
     return (array if action_dim == ACTION else array.rename({action_dim: ACTION})), source
 
 
@@ -241,6 +241,8 @@ def _paired(
     aligned = layout.align(effect, "effects", own=(ACTION,), sampled=True)
     parts = {"cost": layout.label(cost.variable), "effect": layout.label(aligned.transpose(*cost.dims))}
     divergences = max(first.divergences, second.divergences)
+    if LOG_WEIGHT in effect.coords and LOG_WEIGHT not in cost.coords:
+        parts["cost"].coords[LOG_WEIGHT] = layout.align(effect[LOG_WEIGHT], "effects", sampled=True)
     return xr.Dataset(parts, attrs={DIVERGENCES: divergences} if divergences else {}), first.sample_dims
 
 
@@ -248,7 +250,7 @@ def _means_and_draws(data: xr.Dataset, dims: tuple[Hashable, ...], log_weights: 
     """The means (case dims, action), and equally weighted draws."""
     layout = Layout(data["cost"], dims, (ACTION,))
     arrays = {name: data[name].variable for name in _PARTS}
-    if log_weights is not None:
+    if (log_weights := given_or_own(log_weights, layout)) is not None:
         arrays["log_weights"] = read_log_weights(log_weights, layout)
     outputs = {name: Output((ACTION, *dims)) for name in _PARTS} | {
         f"mean {name}": Output((ACTION,)) for name in _PARTS
