@@ -1,4 +1,4 @@
-from .analysis.class_priors.shift_prior import estimate_prior as estimate_prior
+from .analysis.class_priors.estimate_prior import estimate_prior as estimate_prior
 from .analysis.class_priors.shift_prior import shift_prior as shift_prior
 from .analysis.evaluation.bayes_risk import bayes_risk as bayes_risk
 from .analysis.evaluation.compare import compare as compare

@@ -1,0 +1,168 @@
+"""Finding the class shares of a new population from its unlabelled cases."""
+
+import functools
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import xarray as xr
+
+from bayes_decisions.analysis.class_priors import mixture_weights
+from bayes_decisions.analysis.class_priors.shift_prior import (
+    check_room,
+    read_count,
+    read_source_shares,
+    reweighted,
+    with_divergences,
+)
+from bayes_decisions.decision.blocks import Block, Output
+from bayes_decisions.decision.matrix_losses import MatrixLosses
+from bayes_decisions.decision.probabilities import Probabilities, read_probabilities
+from bayes_decisions.errors import InputError, warn
+from bayes_decisions.inputs.checks import check_number, read_rng
+from bayes_decisions.inputs.layout import Layout
+from bayes_decisions.inputs.names import STATE
+from bayes_decisions.inputs.shares import by_state, named_states
+
+#: Values of the draws that are solved together.
+_BATCH_VALUES = 2**18
+#: A most likely share below this is zero, but for the solver's tolerance.
+_ABSENT = 1e-6
+
+
+def estimate_prior(
+    probabilities: Any,
+    source: Any,
+    *,
+    method: Literal["posterior", "em"] = "posterior",
+    concentration: Any = None,
+    n_draws: int | None = None,
+    random_seed: Any = None,
+    sweep_dims: str | Sequence[Hashable] = (),
+    var_name: str | None = None,
+    group: str | None = None,
+    states: Any = None,
+    state_dim: Hashable = None,
+    sample_dims: str | Sequence[Hashable] | None = None,
+) -> xr.DataArray:
+    """Find the class shares of a new population from its unlabelled cases.
+
+    Under a draw θ, the likelihood of the shares π is ``prod_i sum_k π[k] p(k | x_i, θ) / source[k]``. Each draw of
+    the result belongs to the same draw of the probabilities, so it can be the `target` of `shift_prior`. The
+    probabilities must be calibrated, and p(x | k) must be the same in both populations.
+
+    Parameters
+    ----------
+    probabilities
+        The new cases' class probabilities, in any form that `decide` takes. Lazy ones are computed.
+    source
+        The shares that the probabilities assume, as in `shift_prior`.
+    method : {"posterior", "em"}
+        ``"em"`` is each draw's maximum likelihood, so its spread is the doubt about θ alone. ``"posterior"`` draws
+        π once from p(π | cases, θ) for each θ, which adds the doubt from having few cases. The new cases do not
+        update θ.
+    concentration : float or {state: float}, optional
+        The Dirichlet prior of ``"posterior"``. The default, 1, is flat.
+    n_draws : int, optional
+        How many draws ``"posterior"`` makes where the inputs have none: 4,000 by default.
+    random_seed : int or Generator, optional
+    sweep_dims : str or list, optional
+        Dims along which the shares are estimated apart, such as regions. All other cases are pooled.
+    var_name, group, states, state_dim, sample_dims : optional
+        How to read the probabilities, as in `decide`.
+
+    Returns
+    -------
+    DataArray
+        With the dims (sample dims, sweep dims, ``state``).
+
+    Examples
+    --------
+    A test that is right 80% of the time is positive in 35% of the cases, so a quarter of them are ill:
+
+    >>> p_ill = [0.8] * 35 + [0.2] * 65
+    >>> estimate_prior(p_ill, 0.5, states=["well", "ill"], method="em").values.round(6).tolist()
+    [0.75, 0.25]
+    """
+    if method not in ("posterior", "em"):
+        raise InputError(f"method must be 'posterior' or 'em'; got {method!r}.")
+    if method == "em" and (concentration is not None or n_draws is not None):
+        raise InputError("concentration= and n_draws= do not apply to method='em', which has no prior.")
+    how: dict[str, Any] = {"var_name": var_name, "group": group, "sample_dims": sample_dims, "state_dim": state_dim}
+    found = read_probabilities(probabilities, named_states(source), states=states, sweep_dims=sweep_dims, **how)
+    layout = found.layout
+    found = found.adding(source=read_source_shares(source, layout, states))
+    layout.check_sweeps()
+    prior = _read_concentration(concentration, layout, states)
+    sizes = _result_draws(layout, n_draws, method)
+
+    ratios, centres = _likelihood_ratios(found)
+    if method == "em":
+        shares = [_most_likely(*sweep) for sweep in zip(ratios, centres, strict=True)]
+    else:
+        draw = functools.partial(mixture_weights.posterior_draw, concentration=prior, rng=read_rng(random_seed))
+        shares = [_in_batches(draw, np.broadcast_to(r, (math.prod(sizes.values()), *r.shape[1:]))) for r in ratios]
+
+    values = np.stack(shares, axis=1).reshape(*sizes.values(), *layout.shape(layout.kept_dims), -1)
+    return with_divergences(layout.label(values, (*sizes, *layout.kept_dims, STATE), "share"), found)
+
+
+def _read_concentration(concentration: Any, layout: Layout, states: Any) -> np.ndarray:
+    if concentration is None or np.isscalar(concentration):
+        values = np.full(
+            layout.sizes[STATE], check_number(1 if concentration is None else concentration, "concentration")
+        )
+    else:
+        values = by_state(concentration, "concentration", layout, states).to_numpy()
+    if values.ndim != 1 or not (np.isfinite(values) & (values > 0)).all():
+        raise InputError(f"concentration must be a positive number, or one for each state; got {concentration!r}.")
+    return values
+
+
+def _result_draws(layout: Layout, n_draws: Any, method: str) -> dict[Hashable, int]:
+    """The sample dims of the estimated shares, with their sizes."""
+    if layout.sample_dims or method == "em":
+        if n_draws is not None:
+            raise InputError("n_draws= is for point probabilities. Here each of the draws gets one draw of the shares.")
+        return {dim: layout.sizes[dim] for dim in layout.sample_dims}
+    return {"draw": read_count(4000 if n_draws is None else n_draws)}
+
+
+def _ratios(reader: MatrixLosses, block: Block) -> dict[str, np.ndarray]:
+    source = block.take("source", STATE)
+    values = reweighted(reader, block, -np.log(source))[:, 0]
+    values /= values.max(axis=1, keepdims=True)
+    return {"ratios": values, "source": np.broadcast_to(source.mean(axis=-1), values.shape[:2])}
+
+
+def _likelihood_ratios(found: Probabilities) -> tuple[np.ndarray, np.ndarray]:
+    """The ratios (sweep, draw, state, case) that `mixture_weights` takes, and the mean source shares (sweep, state)."""
+    layout = found.layout
+    check_room(found, "The cases' probabilities", "Estimate the shares from a random sample of the cases.")
+    outputs = {"ratios": Output((STATE, *layout.sample_dims), found.dtype), "source": Output((STATE,))}
+    results = xr.Dataset(found.run(functools.partial(_ratios, found.reader), outputs)).compute()
+    ratios = results["ratios"].transpose(*layout.kept_dims, *layout.sample_dims, STATE, ...).to_numpy()
+    centres = results["source"].mean(layout.total_dims).transpose(*layout.kept_dims, STATE).to_numpy()
+    sweeps, count = math.prod(layout.shape(layout.kept_dims)), layout.sizes[STATE]
+    return ratios.reshape(sweeps, layout.n_draws, count, -1), centres.reshape(sweeps, count)
+
+
+def _in_batches(solve: Callable[[np.ndarray], np.ndarray], ratios: np.ndarray) -> np.ndarray:
+    step = max(1, _BATCH_VALUES // max(ratios[0].size, ratios.shape[1] ** 2))
+    batches = (np.ascontiguousarray(ratios[start : start + step], float) for start in range(0, len(ratios), step))
+    return np.concatenate([solve(batch) for batch in batches])
+
+
+def _most_likely(ratios: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    def solve(batch: np.ndarray) -> np.ndarray:
+        shares = mixture_weights.most_likely(batch, np.broadcast_to(np.maximum(centre, 1e-3), batch.shape[:2]))
+        return np.column_stack([shares, mixture_weights.flattest(batch, shares > _ABSENT)])
+
+    found = _in_batches(solve, ratios)
+    if found[:, -1].min() < 1e-12 * ratios.shape[-1]:
+        warn(
+            "These cases cannot tell some of the states apart, so other shares may be just as likely. "
+            "method='posterior' shows that doubt."
+        )
+    return found[:, :-1]
