@@ -157,6 +157,27 @@ def test_the_error_matches_the_spread_over_repeats():
     assert 0.7 < errors.mean() / values.std() < 1.4
 
 
+@pytest.mark.parametrize(
+    ("effect", "expected"),
+    [
+        (lambda x: 0.2 * x.a, normal_value(0, 0.2)),
+        (lambda x: 0.15 * (x.a**2 - 1), 0.15 * 2 * stats.norm.pdf(1)),
+        (lambda x: 0 * x.a, 0),
+    ],
+    ids=["linear", "square", "none"],
+)
+def test_the_error_covers_an_effect_too_faint_to_be_significant(effect, expected):
+    x = normals(1000, 2)
+    rng = np.random.default_rng(1)
+    gains = effect(x).to_numpy()[:, None] + 2 * rng.normal(size=(1000, 60))
+    found = bd.evppi(
+        bd.decide(utility=xr.DataArray(gains[..., None] * [0, 1], dims=["draw", "run", "action"])), x, ["a"]
+    )
+    assert (abs(found["value"] - expected) <= 2 * found["se"]).mean() >= 0.85
+    assert found["value"].mean() < expected + 0.002
+    assert (found["se"] / found["evpi"]).mean() < 0.08
+
+
 def test_collinear_discrete_constant_and_extreme_parameters():
     x = normals(4000, 3)
     params = pd.DataFrame(

@@ -1,0 +1,76 @@
+"""The terms from which the regression selects: functions of one regressor, and their products."""
+
+import heapq
+import math
+
+import numpy as np
+import scipy.special
+
+#: A row is linearly dependent on others if less than this share of its length is orthogonal to them.
+RANK_TOLERANCE = 1e-6
+
+#: A product of basis functions, as pairs of (regressor, degree). Degree 1 is the regressor itself.
+Term = tuple[tuple[int, int], ...]
+
+
+def basis_functions(values: np.ndarray, root_weights: np.ndarray, size: int) -> np.ndarray:
+    """Up to `size` functions (function, draw) of one regressor, with mean 0 and variance 1, smoothest first."""
+    scaled, normal, rank = rescaled(values, root_weights)
+    cosines = np.cos(np.pi * np.arange(1, size)[:, None] * rank)
+    # The cosines are not made orthogonal to the powers, which would give them large values at the outliers.
+    powers = orthonormal([root_weights * part for part in (1, scaled, normal, normal**2, normal**3)])[1:]
+    bounded = orthonormal([root_weights * part for part in (1, normal, *cosines)])[2:]
+    return np.concatenate([powers, bounded])[:size] / root_weights
+
+
+def rescaled(values: np.ndarray, root_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Three versions of a regressor: scaled to a range of 1, roughly normal, and its rank between 0 and 1.
+
+    The second is the first itself, unless that is far from normal. Then it is the normal scores.
+    """
+    _, inverse = np.unique(values, return_inverse=True)
+    mass = np.bincount(inverse, root_weights**2)
+    rank = (np.cumsum(mass) - mass / 2)[inverse]
+    scaled = (values - np.median(values)) / np.ptp(values)
+    scores = scipy.special.ndtri(rank.clip(1e-9, 1 - 1e-9))
+    # Powers of a skewed or heavy-tailed regressor would fit only its outliers.
+    normal = scaled if _kurtosis(scaled) < 3.5 and np.corrcoef(scaled, scores)[0, 1] > 0.97 else scores
+    return scaled, normal, rank
+
+
+def _kurtosis(values: np.ndarray) -> float:
+    squares = (values - values.mean()) ** 2
+    return float(squares @ squares * len(squares) / squares.sum() ** 2)
+
+
+def orthonormal(rows: list[np.ndarray], known: np.ndarray | None = None) -> np.ndarray:
+    """Gram-Schmidt after the orthonormal rows `known`, leaving out linearly dependent rows."""
+    found, count = (np.array(rows), 0) if known is None else (np.array([*known, *rows]), len(known))
+    for row in rows:
+        new = row - (found[:count] @ row) @ found[:count]
+        new -= (found[:count] @ new) @ found[:count]
+        if (length := np.linalg.norm(new)) > RANK_TOLERANCE * np.linalg.norm(row):
+            found[count] = new / length
+            count += 1
+    return found[:count]
+
+
+def roughness(term: Term) -> int:
+    """The order of a hyperbolic cross: 2 for a linear term, 3 for a square, 4 for a cube or a product of two."""
+    return math.prod(degree + 1 for _, degree in term)
+
+
+def simplest_terms(sizes: list[int], most: int) -> list[Term]:
+    """Up to `most` nonlinear terms, smoothest first. `sizes` counts each regressor's basis functions."""
+    found: list[Term] = []
+    queue: list[tuple[int, Term]] = [(2, ((regressor, 1),)) for regressor in range(len(sizes))]
+    while queue and len(found) < most:
+        order, term = heapq.heappop(queue)
+        if order > 2:
+            found.append(term)
+        regressor, degree = term[-1]
+        longer = [(*term, (other, 1)) for other in range(regressor + 1, len(sizes))]
+        higher = [(*term[:-1], (regressor, degree + 1))] if degree < sizes[regressor] else []
+        for child in (*higher, *longer):
+            heapq.heappush(queue, (roughness(child), child))
+    return found
