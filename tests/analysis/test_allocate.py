@@ -1,4 +1,5 @@
 import itertools
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -167,3 +168,54 @@ def test_spending_as_an_array_of_cases_by_actions():
     assert choices(bd.allocate(decide(), spending=spending, budget=3)) == ["treat", "wait", "treat", "wait"]
     with pytest.raises(bd.InputError, match="cases by actions"):
         bd.allocate(decide(), spending=spending.T, budget=3)
+
+
+def point_decision(risk, **options):
+    return bd.decide(loss=pd.DataFrame(risk), sample_dims=(), **options)
+
+
+@pytest.mark.parametrize(("cases", "actions", "capacity"), [(100, 250, 1), (120, 12, 10), (150, 6, 30)])
+@pytest.mark.parametrize("digits", [1, 12], ids=["ties", "no ties"])
+def test_a_capacity_for_each_action_against_the_hungarian_method(cases, actions, capacity, digits):
+    rng = np.random.default_rng(0)
+    risk = (rng.random((cases, actions)) + rng.random(actions)).round(digits)
+    places = np.repeat(risk, capacity, axis=1)
+    decision, allocate = point_decision(risk), bd.allocate
+    tracemalloc.start()
+    plan = allocate(decision, max_count=dict.fromkeys(range(actions), capacity))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert plan["total_risk"] == pytest.approx(places[scipy.optimize.linear_sum_assignment(places)].sum(), rel=1e-12)
+    assert np.bincount(choices(plan)).max() == capacity
+    assert peak < 20e6  # Dense limits alone would take 50 MB.
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_many_limits_with_a_budget_against_the_whole_program(seed):
+    rng = np.random.default_rng(seed)
+    risk, price, allowed = rng.random((30, 12)), rng.uniform(1, 9, (30, 12)), rng.random((30, 12)) < 0.8
+    limits = [
+        scipy.optimize.LinearConstraint(np.kron(np.eye(30), np.ones(12)), 1, 1),
+        scipy.optimize.LinearConstraint(np.tile(np.eye(12), 30), 2, 3),
+        scipy.optimize.LinearConstraint(price.ravel(), ub=90),
+    ]
+    whole = scipy.optimize.milp(
+        risk.ravel(), integrality=1, bounds=(0, allowed.ravel()), constraints=limits, options={"mip_rel_gap": 0}
+    )
+    counts = {"max_count": dict.fromkeys(range(12), 3), "min_count": dict.fromkeys(range(12), 2)}
+    plan = bd.allocate(point_decision(risk, allowed=allowed), **counts, spending=price, budget=90)
+    assert plan["total_risk"] == pytest.approx(whole.fun)
+
+
+def test_a_conflict_among_many_limits():
+    decision = point_decision(np.random.default_rng(0).random((20, 30)))
+    with pytest.raises(bd.InputError, match=r"limits max_count\[7\] = 1 and min_count\[7\] = 2 are infeasible"):
+        bd.allocate(decision, max_count=dict.fromkeys(range(30), 1), min_count={7: 2})
+    with pytest.raises(bd.InputError, match=r"min_count\[7\] = 2 and 3 more are infeasible"):
+        bd.allocate(decision, min_count=dict.fromkeys(range(11), 2))
+
+
+def test_no_time_is_an_error_unless_the_decision_meets_the_limits():
+    with pytest.raises(bd.InputError, match="ran out of time"):
+        bd.allocate(decide(), max_count={"treat": 2}, time_limit=0)
+    assert not bd.allocate(decide(), max_count={"treat": 3}, time_limit=0)["changed"].any()

@@ -2,12 +2,14 @@
 
 import functools
 import math
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 import xarray as xr
 
 from bayes_decisions.analysis.results import as_dataset, check_free_names, in_memory, own_layout, read_decision
@@ -24,6 +26,7 @@ from bayes_decisions.losses.criteria import ChanceConstraint
 
 LIMIT = "limit"
 _NAMES = (LIMIT, "choice", "changed", "risk", "used", "bound")
+_MOST_NAMED = 8
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,8 @@ def allocate(
         The most that may be spent. For several resources, ``{name: budget}`` beside ``spending={name: ...}``.
         Counts and budgets may be DataArrays along the decision's sweep dims.
     time_limit : float
-        Seconds for each program. After that, the best plan so far comes with a warning of how far off it may be.
+        Seconds of search at each point of a sweep. After that, the best plan so far comes with a warning of how far
+        off it may be, and having none is an error.
 
     Returns
     -------
@@ -252,9 +256,10 @@ def _solve(
     signs = np.array([limit.sign for limit in limits])
     plan, used = np.empty(starts.shape, np.intp), np.empty((len(limits), *sweeps))
     for at in np.ndindex(sweeps):
-        use = np.array([limit.sign * _spread(limit.use, layout, dims)[at].reshape(-1, count) for limit in limits])
+        deadline = time.monotonic() + time_limit
+        use = _sparse([_spread(limit.use, layout, dims)[at].reshape(-1, count) for limit in limits], limits)
         bound = signs * [_spread(limit.bound, layout, layout.kept_dims)[at] for limit in limits]
-        program = Program(losses[at].reshape(-1, count), use, bound, np.ravel(starts[at]), time_limit)
+        program = Program(losses[at].reshape(-1, count), use, bound, np.ravel(starts[at]), deadline)
         found, gap = program.solve()
         if found is None:
             raise _infeasible(program, limits, _place(layout, at))
@@ -267,6 +272,21 @@ def _solve(
     return xr.Variable(dims, plan).transpose(*layout.case_dims), used
 
 
+def _sparse(uses: list[np.ndarray], limits: list[_Limit]) -> scipy.sparse.csc_array:
+    """The `uses` (case, option) as rows of ceilings. Only the options that a limit concerns are read."""
+    cases, count = uses[0].shape
+    amounts, columns = [], []
+    for use, limit in zip(uses, limits, strict=True):
+        options = np.flatnonzero(limit.use.any([dim for dim in limit.use.dims if dim != ACTION]))
+        amounts.append(limit.sign * use[:, options].ravel())
+        columns.append((count * np.arange(cases)[:, None] + options).ravel())
+    starts = np.cumsum([0, *map(len, columns)])
+    rows = scipy.sparse.csr_array(
+        (np.concatenate(amounts), np.concatenate(columns), starts), (len(uses), cases * count)
+    )
+    return rows.tocsc()
+
+
 def _place(layout: Layout, at: tuple[int, ...]) -> str:
     here = np.zeros(layout.shape(layout.kept_dims), bool)
     here[at] = True
@@ -276,6 +296,8 @@ def _place(layout: Layout, at: tuple[int, ...]) -> str:
 def _infeasible(program: Program, limits: list[_Limit], place: str) -> InputError:
     conflict = program.conflict()
     named = [f"{limits[i].name} = {limits[i].sign * program.limit[i] + 0:,.12g}" for i in conflict]
+    if len(conflict) > _MOST_NAMED:
+        named[_MOST_NAMED:] = [f"{len(conflict) - _MOST_NAMED:,} more"]
     if len(conflict) > 1:
         return InputError(
             f"The limits {' and '.join(named)} are infeasible together{place}: no plan meets them all. Relax one."
@@ -283,7 +305,7 @@ def _infeasible(program: Program, limits: list[_Limit], place: str) -> InputErro
     sign = limits[conflict[0]].sign
     return InputError(
         f"The limit {named[0]} is infeasible{place}: the {'least' if sign > 0 else 'most'} that any plan reaches "
-        f"is {sign * program.least_use()[conflict[0]] + 0:,.12g}. Relax it, or allow other actions."
+        f"is {sign * program.least_use(conflict[0]) + 0:,.12g}. Relax it, or allow other actions."
     )
 
 

@@ -1,5 +1,7 @@
 """The integer program behind `allocate`: one option for each case, under linear limits. It knows no labels."""
 
+import contextlib
+import itertools
 import math
 import time
 from dataclasses import dataclass, replace
@@ -16,7 +18,12 @@ _ROUNDING = 1e-12
 _TYPICAL = 1e3
 #: The options, beside each case's cheapest, that the first and smallest program has.
 _CORE = 100
-_MOST_PLANES = 200
+#: Up to so many limits, cutting planes find the multipliers sooner than the linear relaxation does.
+_FEW_LIMITS, _MOST_PLANES = 8, 200
+#: The options for each case with which sifting starts.
+_SIFTED = 4
+#: The longest that an error waits for its list of conflicting limits to be shortened.
+_CONFLICT_SECONDS = 5
 _OPTIMAL, _OUT_OF_TIME, _INFEASIBLE = range(3)
 
 
@@ -24,141 +31,266 @@ _OPTIMAL, _OUT_OF_TIME, _INFEASIBLE = range(3)
 class Program:
     """Minimise the total `loss` (case, option), infinite for a closed option, with each total `use` within its `limit`.
 
-    `use` is (limit, case, option). `start` is the plan to keep if it meets the limits.
+    `use` has a row for each limit, and a column for each entry of `loss`. `start` is the plan to keep if it meets the
+    limits. All searching ends at the `deadline`, by `time.monotonic`.
     """
 
     loss: np.ndarray
-    use: np.ndarray
+    use: scipy.sparse.csc_array
     limit: np.ndarray
     start: np.ndarray
-    time_limit: float
+    deadline: float
 
     def used(self, plan: np.ndarray) -> np.ndarray:
         """What a plan uses of each limit."""
-        return np.array([math.fsum(use) for use in self.use[:, np.arange(len(plan)), plan]])
+        return np.array([math.fsum(amounts) for amounts in _rows(self._use_of(plan))])
 
     def excess(self, plan: np.ndarray) -> np.ndarray:
         """By how much a plan passes each limit, beyond rounding."""
         over = self.used(plan) - self.limit
-        return np.where(over > _ROUNDING * abs(self.use[:, np.arange(len(plan)), plan]).sum(axis=-1), over, 0)
+        return np.where(over > _ROUNDING * abs(self._use_of(plan)).sum(axis=1), over, 0)
 
-    def least_use(self) -> np.ndarray:
-        """The least that any plan uses of each limit."""
-        return np.where(np.isfinite(self.loss), self.use, np.inf).min(axis=-1).sum(axis=-1)
+    def least_use(self, index: int) -> float:
+        """The least that any plan uses of one limit."""
+        use = self.use[[index]].toarray().reshape(self.loss.shape)
+        return float(np.where(np.isfinite(self.loss), use, np.inf).min(axis=-1).sum())
 
     def solve(self) -> tuple[np.ndarray | None, float]:
         """The best plan, or None if there is none; and how much better another may be, if time ran out."""
         if not self.excess(self.start).any():
             return self.start, 0.0
-        if (self.least_use() - self.limit > _ROUNDING * abs(self.use).sum(axis=(1, 2))).any():
-            return None, 0.0
+        regret = self.loss - np.take_along_axis(self.loss, self.start[:, None], axis=-1)
         margin = np.zeros(len(self.limit))
         while True:
-            plan, gap = self._solve(self.limit - margin)
+            plan, gap = replace(self, loss=regret, limit=self.limit - margin)._search()
             if plan is None or not (excess := self.excess(plan)).any():
                 return (None if plan is None else self._without_idle_moves(plan)), gap
             # The solver's tolerance let this plan through.
             margin = np.where(excess > 0, 4 * margin + excess, margin)
 
     def conflict(self) -> list[int]:
-        """Limits that no plan meets together, none of which can be left out."""
+        """Limits that no plan meets together. Unless time runs out, none of them can be left out."""
+        deadline = min(self.deadline, time.monotonic() + _CONFLICT_SECONDS)
+        free = replace(self, loss=np.where(np.isfinite(self.loss), 0, np.inf), deadline=deadline)
         kept = list(range(len(self.limit)))
-        free = np.where(np.isfinite(self.loss), 0, np.inf)
-        for index in reversed(range(len(self.limit))):
-            rest = [other for other in kept if other != index]
-            if rest and replace(self, loss=free, use=self.use[rest], limit=self.limit[rest]).solve()[0] is None:
-                kept = rest
+        with contextlib.suppress(InputError):
+            # Gather the limits that plans break until no plan is left, then drop them by halves.
+            broken: list[int] = []
+            while (plan := free._under(broken).solve()[0] if broken else self.start) is not None:
+                if not (excess := self.excess(plan)).any():
+                    return kept
+                broken = sorted([*broken, *np.flatnonzero(excess)])
+            kept, groups = broken, [broken]
+            while groups:
+                group = groups.pop(0)
+                if (rest := sorted(set(kept) - set(group))) and free._under(rest).solve()[0] is None:
+                    kept = rest
+                elif half := len(group) // 2:
+                    groups += [group[:half], group[half:]]
         return kept
 
-    def _solve(self, limit: np.ndarray) -> tuple[np.ndarray | None, float]:
-        """Solve among the options that can be in the best plan, which in a large problem leaves few cases open.
+    def _under(self, limits: list[int]) -> "Program":
+        return replace(self, use=self.use[limits], limit=self.limit[limits])
 
-        At any prices for the limits, a plan's loss is at least a bound plus the premiums of its options. So an option
-        whose premium is more than a known plan's lead over the bound is in no better plan.
+    def _use_of(self, option: np.ndarray, case: np.ndarray | None = None) -> scipy.sparse.csc_array:
+        """The columns of `use` for these options of these cases, which by default are all."""
+        return self.use[:, (np.arange(len(option)) if case is None else case) * self.loss.shape[1] + option]
+
+    def _total(self, plan: np.ndarray | None) -> float:
+        return np.inf if plan is None else float(self.loss[np.arange(len(plan)), plan].sum())
+
+    def _search(self) -> tuple[np.ndarray | None, float]:
+        """Solve among the options that can be in the best plan, by reduced-cost fixing. Few cases stay open.
+
+        For any Lagrange multipliers, a plan's loss is at least a bound plus the reduced costs of its options. So an
+        option is in no better plan if its reduced cost exceeds the gap between a known plan and that bound.
         """
-        rows, deadline = np.arange(len(self.start)), time.monotonic() + self.time_limit
-        regret = self.loss - self.loss[rows, self.start, None]
-        premium, bound = _premiums(regret, self.use, limit)
-        ranked = np.sort(premium[np.isfinite(premium)])[len(rows) :]
-        size, best, least = _CORE, None, np.inf
-        while True:
-            cut = min(ranked[size] if size < len(ranked) else np.inf, max(least - bound, 0) * (1 + 1e-9))
-            seconds = max(deadline - time.monotonic(), self.time_limit / 10)
-            plan, gap = _by_highs(np.where(premium <= cut, regret, np.inf), self.use, limit, seconds)
-            if (
-                plan is None
-                and best is None
-                and bound > regret.max(axis=-1, where=np.isfinite(regret), initial=0).sum()
-            ):
-                return None, 0.0
-            if plan is not None and regret[rows, plan].sum() < least:
-                best, least = plan, regret[rows, plan].sum()
-            unseen = 0.0 if size >= len(ranked) else least - bound - cut
-            if unseen <= 0 or gap > 0:
-                return best, max(gap, unseen, 0.0)
+        multipliers, best = self._multipliers()
+        if multipliers is None:
+            return None, 0.0
+        priced = self._priced(multipliers)
+        cheapest = priced.argmin(axis=-1)
+        reduced = priced - priced.min(axis=-1, keepdims=True)
+        bound = self._total(cheapest) + multipliers @ (self.used(cheapest) - self.limit)
+        rounding = _ROUNDING * abs(bound)
+        ranked = np.sort(reduced[np.isfinite(reduced)])[len(cheapest) :]
+        size = _CORE
+        while (gap := self._total(best) - bound) > rounding:
+            cut = min(ranked[size] if size < len(ranked) else np.inf, (gap + rounding) * (1 + 1e-9))
+            plan, unproven = self._among(reduced <= cut)._by_highs()
+            best = min(best, plan, key=self._total)
+            left_out = bound - rounding + cut if size < len(ranked) else np.inf
+            if unproven > 0:
+                if best is None:
+                    raise InputError("allocate ran out of time before it found a plan. Raise time_limit=.")
+                lowest = bound if plan is None else max(bound, min(self._total(plan) - unproven, left_out))
+                return best, max(self._total(best) - lowest, 0.0)
+            if self._total(best) <= left_out:
+                break
             size *= 4
+        return best, 0.0
+
+    def _multipliers(self) -> tuple[np.ndarray | None, np.ndarray | None]:
+        """Lagrange multipliers, or None if there is no plan; and any plan found on the way.
+
+        Poor multipliers cost time, never exactness.
+        """
+        if np.isfinite(self.loss).sum() - len(self.loss) <= _CORE:
+            return np.zeros(len(self.limit)), None
+        return self._by_cutting_planes() if len(self.limit) <= _FEW_LIMITS else self._by_sifting()
+
+    def _by_cutting_planes(self) -> tuple[np.ndarray | None, None]:
+        """Nearly the best Lagrange multipliers, by Kelley's method, or None if they prove that there is no plan."""
+        finite = np.isfinite(self.loss)
+        unit, units = _unit(self.loss[finite]), np.array([_unit(amounts) for amounts in _rows(self.use)])
+        best = multipliers = np.zeros(len(self.limit))
+        planes, heights, bound = [], [], -np.inf
+        while len(planes) < _MOST_PLANES and self._seconds():
+            plan = self._priced(multipliers).argmin(axis=-1)
+            over, total = self._use_of(plan).sum(axis=1) - self.limit, self._total(plan)
+            if total + multipliers @ over > bound:
+                best, bound = multipliers, total + multipliers @ over
+            planes.append([1, *(-over / units)])
+            heights.append(total / unit)
+            top = scipy.optimize.linprog(
+                [-1, *np.zeros(len(over))], planes, heights, bounds=[(None, None), *[(0, 1e6)] * len(over)]
+            )
+            if not top.success or -top.fun * unit - bound <= 1e-3 * unit:
+                break
+            multipliers = top.x[1:] * unit / units
+        worst = self.loss.max(axis=-1, where=finite, initial=0).sum()
+        return (None if bound > 2 * worst + unit else best), None
+
+    def _by_sifting(self) -> tuple[np.ndarray | None, np.ndarray | None]:
+        """The linear relaxation's multipliers, None if it is infeasible; and its plan, if that rounds to one.
+
+        It is solved on a few cheap options of each case and cheap cases of each option, and again with more until no
+        option outside is cheaper.
+        """
+        multipliers, best, width = np.zeros(len(self.limit)), None, _SIFTED
+        chosen = _cheapest(self.loss, width)
+        while self._seconds():
+            moves = self._among(chosen)._moves()
+            if not moves.case.size:
+                break
+            options = {"time_limit": self._seconds(), "presolve": False}
+            found = scipy.optimize.linprog(
+                moves.cost, moves.matrix, moves.room, bounds=(0, 1), method="highs-ipm", options=options
+            )
+            if found.status == _INFEASIBLE:
+                if chosen.all():
+                    return None, None
+                width *= 4
+                chosen |= _cheapest(self.loss, width)
+                continue
+            if not found.success:
+                break
+            duals = -found.ineqlin.marginals[: len(multipliers)]
+            multipliers = duals.clip(min=0) * moves.cost_unit / moves.limit_units
+            if not self.excess(plan := moves.plan(found.x > 1e-6)).any():
+                best = min(best, plan, key=self._total)
+            priced = self._priced(multipliers)
+            if (priced.min(axis=-1, where=chosen, initial=np.inf) <= priced.min(axis=-1)).all():
+                break
+            chosen |= _cheapest(priced, width)
+        return multipliers, best
+
+    def _priced(self, multipliers: np.ndarray) -> np.ndarray:
+        return self.loss + (multipliers @ self.use).reshape(self.loss.shape)
+
+    def _among(self, chosen: np.ndarray) -> "Program":
+        return replace(self, loss=np.where(chosen, self.loss, np.inf))
+
+    def _by_highs(self) -> tuple[np.ndarray | None, float]:
+        """The best plan found, if any, and by how much a better one was not ruled out when time ran out."""
+        moves = self._moves()
+        if not moves.case.size:
+            return (moves.base if (moves.room >= 0).all() else None), 0.0
+        if not (seconds := self._seconds()):
+            return None, np.inf
+        limits = scipy.optimize.LinearConstraint(moves.matrix, ub=moves.room)
+        options = {"mip_rel_gap": 0, "time_limit": seconds, "presolve": False}
+        found = scipy.optimize.milp(moves.cost, integrality=1, bounds=(0, 1), constraints=limits, options=options)
+        if found.status not in (_OPTIMAL, _OUT_OF_TIME, _INFEASIBLE):
+            raise InputError(
+                "allocate found no plan within the limits. Are some losses or amounts vastly too large? "
+                f"HiGHS says: {found.message}"
+            )
+        if found.x is None:
+            return None, 0.0 if found.status == _INFEASIBLE else np.inf
+        gap = 0.0 if found.status == _OPTIMAL else found.fun - max(found.mip_dual_bound, 0)
+        return moves.plan(found.x > 0.5), gap * moves.cost_unit
+
+    def _seconds(self) -> float:
+        return max(self.deadline - time.monotonic(), 0)
+
+    def _moves(self) -> "_Moves":
+        base = self.loss.argmin(axis=-1)
+        case, option = np.nonzero(np.isfinite(self.loss))
+        change = self._use_of(option, case) - self._use_of(base[case], case)
+        saves = np.flatnonzero((change < 0).sum(axis=0))
+        case, option, change = case[saves], option[saves], change[:, saves]
+        cost = self.loss[case, option] - self.loss[case, base[case]]
+        room = self.limit - self.used(base) + _ROUNDING / 2 * abs(self.limit)
+        unit, units = _unit(cost), np.array([_unit(amounts) for amounts in _rows(change)])
+        rivals = np.flatnonzero(np.bincount(case)[case] > 1)
+        cases, row = np.unique(case[rivals], return_inverse=True)
+        one_each = scipy.sparse.csc_array((np.ones(len(rivals)), (row, rivals)), (len(cases), len(case)))
+        matrix = scipy.sparse.vstack([scipy.sparse.diags_array(1 / units) @ change, one_each], format="csc")
+        return _Moves(
+            base, case, option, cost / unit, matrix, np.append(room / units, np.ones(len(cases))), unit, units
+        )
 
     def _without_idle_moves(self, plan: np.ndarray) -> np.ndarray:
         """Put back the cases that moved at no loss and for no need."""
         rows, room = np.arange(len(plan)), self.limit - self.used(plan)
         tied = np.isclose(self.loss[rows, plan], self.loss[rows, self.start], rtol=1e-14, atol=0)
+        extra = self._use_of(self.start) - self._use_of(plan)
         for case in np.flatnonzero((plan != self.start) & tied):
-            extra = self.use[:, case, self.start[case]] - self.use[:, case, plan[case]]
-            if (extra <= room).all():
-                plan[case], room = self.start[case], room - extra
+            column = slice(*extra.indptr[case : case + 2])
+            if (extra.data[column] <= room[extra.indices[column]]).all():
+                plan[case] = self.start[case]
+                room[extra.indices[column]] -= extra.data[column]
         return plan
 
 
-def _premiums(regret: np.ndarray, use: np.ndarray, limit: np.ndarray) -> tuple[np.ndarray, float]:
-    """What each option costs beyond its case's cheapest, and the bound, at the prices that make that bound highest.
+@dataclass(frozen=True)
+class _Moves:
+    """The program as HiGHS takes it: minimise ``cost @ x`` with ``matrix @ x <= room``, in the units given.
 
-    The prices come from cutting planes. Poor ones would cost time, never exactness.
+    Each unknown moves a `case` from its best option, in `base`, to an `option` that saves some of a limit. The rows are
+    the limits, and then one for each case that has several moves.
     """
-    rows, unit = np.arange(len(regret)), _unit(regret[np.isfinite(regret)])
-    units = np.array([_unit(amounts) for amounts in use])
-    prices, planes, heights, bound = np.zeros(len(limit)), [], [], -np.inf
-    for _ in range(_MOST_PLANES if np.isfinite(regret).sum() - len(rows) > _CORE else 1):
-        priced = regret + np.tensordot(prices, use, 1)
-        plan = priced.argmin(axis=-1)
-        over, total = use[:, rows, plan].sum(axis=-1) - limit, regret[rows, plan].sum()
-        if total + prices @ over > bound:
-            premium, bound = priced - priced[rows, plan, None], total + prices @ over
-        planes.append([1, *(-over / units)])
-        heights.append(total / unit)
-        top = scipy.optimize.linprog(
-            [-1, *np.zeros(len(limit))], planes, heights, bounds=[(None, None), *[(0, 1e6)] * len(limit)]
-        )
-        if not top.success or -top.fun * unit - bound <= 1e-3 * unit:
-            break
-        prices = top.x[1:] * unit / units
-    return premium, bound - _ROUNDING * abs(bound)
+
+    base: np.ndarray
+    case: np.ndarray
+    option: np.ndarray
+    cost: np.ndarray
+    matrix: scipy.sparse.csc_array
+    room: np.ndarray
+    cost_unit: float
+    limit_units: np.ndarray
+
+    def plan(self, made: np.ndarray) -> np.ndarray:
+        """Each case's option after the moves `made`."""
+        plan = self.base.copy()
+        plan[self.case[made]] = self.option[made]
+        return plan
 
 
-def _by_highs(loss: np.ndarray, use: np.ndarray, limit: np.ndarray, seconds: float) -> tuple[np.ndarray | None, float]:
-    """The best plan and its gap. The unknowns are the moves from each case's best option that save some of a limit."""
-    rows, plan = np.arange(len(loss)), loss.argmin(axis=-1)
-    change, room = use - use[:, rows, plan, None], limit - [math.fsum(amounts) for amounts in use[:, rows, plan]]
-    room += _ROUNDING / 2 * abs(limit)
-    case, option = np.nonzero(np.isfinite(loss) & (change < 0).any(axis=0))
-    if not case.size:
-        return (plan if (room >= 0).all() else None), 0.0
-    regret, change = loss[case, option] - loss[case, plan[case]], change[:, case, option]
-    unit, units = _unit(regret), np.array([_unit(amounts) for amounts in change])
-    limits = [scipy.optimize.LinearConstraint(change / units[:, None], ub=room / units)]
-    if (shared := np.bincount(case)[case] > 1).any():
-        places = np.unique(case[shared], return_inverse=True)[1], np.flatnonzero(shared)
-        one_each = scipy.sparse.csr_array((np.ones(shared.sum()), places), (places[0].max() + 1, len(case)))
-        limits.append(scipy.optimize.LinearConstraint(one_each, ub=1))
-    options = {"mip_rel_gap": 0, "time_limit": seconds, "presolve": False}
-    found = scipy.optimize.milp(regret / unit, integrality=1, bounds=(0, 1), constraints=limits, options=options)
-    if found.status == _INFEASIBLE:
-        return None, 0.0
-    if found.x is None or found.status not in (_OPTIMAL, _OUT_OF_TIME):
-        fix = "Raise time_limit=." if found.status == _OUT_OF_TIME else "Are some losses or amounts vastly too large?"
-        raise InputError(f"allocate found no plan within the limits. {fix} HiGHS says: {found.message}")
-    moved = found.x > 0.5
-    plan[case[moved]] = option[moved]
-    return plan, 0.0 if found.status == _OPTIMAL else (found.fun - max(found.mip_dual_bound, 0)) * unit
+def _cheapest(loss: np.ndarray, width: int) -> np.ndarray:
+    """Marks the `width` cheapest options of each case, and as many entries again by each option's cheapest cases."""
+    regret, marks = loss - loss.min(axis=-1, keepdims=True), np.zeros(loss.shape, bool)
+    for axis, size in enumerate(loss.shape):
+        count = min(max(width, width * size // loss.shape[1]), size)
+        np.put_along_axis(marks, regret.argpartition(count - 1, axis).take(range(count), axis), True, axis)
+    return marks
+
+
+def _rows(matrix: scipy.sparse.csc_array) -> list[np.ndarray]:
+    """The stored values of each row."""
+    rows = matrix.tocsr()
+    return [rows.data[start:stop] for start, stop in itertools.pairwise(rows.indptr)]
 
 
 def _unit(values: np.ndarray) -> float:
