@@ -180,6 +180,18 @@ def test_posterior_of_overlapping_classes_against_quadrature():
     assert scipy.stats.kstest(found, lambda x: np.interp(x, grid, density.cumsum())).pvalue > 0.001
 
 
+def test_posterior_of_many_classes_in_groups_that_look_alike():
+    """The cases show only which of 8 groups of 5 classes they are in. Within a group the prior stays."""
+    counts = np.array([300, 100, 50, 20, 10, 5, 1, 0])
+    p = np.repeat(np.repeat(np.eye(8), counts, axis=0), 5, axis=1) / 5
+    found = bd.estimate_prior(pd.DataFrame(p), [1] * 40, n_draws=300, random_seed=0).values.reshape(300, 8, 5)
+    groups = found.sum(axis=-1)
+    between = scipy.stats.beta(counts + 5, counts.sum() - counts + 35).cdf(groups)
+    within = scipy.stats.beta(1, 4).cdf(found / groups[..., None])
+    for uniform in (between.ravel(), within[..., 0].ravel(), within[..., -1].ravel()):
+        assert scipy.stats.kstest(uniform, "uniform").pvalue > 0.001
+
+
 def test_posterior_draws_stay_paired_and_seeded():
     sure = np.arange(400) < np.array([[40], [360]] * 10)
     p = xr.DataArray(sure.astype(float), dims=("draw", "obs"))

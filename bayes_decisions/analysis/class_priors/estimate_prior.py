@@ -25,8 +25,8 @@ from bayes_decisions.inputs.layout import Layout
 from bayes_decisions.inputs.names import STATE
 from bayes_decisions.inputs.shares import by_state, named_states
 
-#: Values of the draws that are solved together.
-_BATCH_VALUES = 2**18
+#: Values of the draws that are solved together. The sampler takes a state at a time, so it needs larger batches.
+_BATCH_VALUES, _SAMPLER_BATCH_VALUES = 2**17, 2**21
 #: A most likely share below this is zero, but for the solver's tolerance.
 _ABSENT = 1e-6
 
@@ -102,7 +102,10 @@ def estimate_prior(
         shares = [_most_likely(*sweep) for sweep in zip(ratios, centres, strict=True)]
     else:
         draw = functools.partial(mixture_weights.posterior_draw, concentration=prior, rng=read_rng(random_seed))
-        shares = [_in_batches(draw, np.broadcast_to(r, (math.prod(sizes.values()), *r.shape[1:]))) for r in ratios]
+        shares = [
+            _in_batches(draw, np.broadcast_to(r, (math.prod(sizes.values()), *r.shape[1:])), _SAMPLER_BATCH_VALUES)
+            for r in ratios
+        ]
 
     values = np.stack(shares, axis=1).reshape(*sizes.values(), *layout.shape(layout.kept_dims), -1)
     return with_divergences(layout.label(values, (*sizes, *layout.kept_dims, STATE), "share"), found)
@@ -148,8 +151,8 @@ def _likelihood_ratios(found: Probabilities) -> tuple[np.ndarray, np.ndarray]:
     return ratios.reshape(sweeps, layout.n_draws, count, -1), centres.reshape(sweeps, count)
 
 
-def _in_batches(solve: Callable[[np.ndarray], np.ndarray], ratios: np.ndarray) -> np.ndarray:
-    step = max(1, _BATCH_VALUES // max(ratios[0].size, ratios.shape[1] ** 2))
+def _in_batches(solve: Callable[[np.ndarray], np.ndarray], ratios: np.ndarray, values: int) -> np.ndarray:
+    step = max(1, values // max(ratios[0].size, ratios.shape[1] ** 2))
     batches = (np.ascontiguousarray(ratios[start : start + step], float) for start in range(0, len(ratios), step))
     return np.concatenate([solve(batch) for batch in batches])
 
@@ -159,7 +162,7 @@ def _most_likely(ratios: np.ndarray, centre: np.ndarray) -> np.ndarray:
         shares = mixture_weights.most_likely(batch, np.broadcast_to(np.maximum(centre, 1e-3), batch.shape[:2]))
         return np.column_stack([shares, mixture_weights.flattest(batch, shares > _ABSENT)])
 
-    found = _in_batches(solve, ratios)
+    found = _in_batches(solve, ratios, _BATCH_VALUES)
     if found[:, -1].min() < 1e-12 * ratios.shape[-1]:
         warn(
             "These cases cannot tell some of the states apart, so other shares may be just as likely. "

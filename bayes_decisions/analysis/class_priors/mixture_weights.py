@@ -7,8 +7,8 @@ problem of its own.
 
 import numpy as np
 
-#: Sweeps of the sampler, beside one for each state. The chains start at the mode.
-_SWEEPS = 10
+#: Sweeps of the sampler, whose chains start at the mode.
+_SWEEPS = 14
 #: A slice's first bracket, in standard deviations of the normal approximation.
 _BRACKET = 8.0
 #: A chain that has found no point after so many trials stays where it is, which keeps its distribution.
@@ -45,10 +45,15 @@ def posterior_draw(ratios: np.ndarray, concentration: np.ndarray, rng: np.random
     shares = _mode(ratios, np.broadcast_to(pull, ratios.shape[:2]), 1.0)
     curvature = _slopes(ratios, shares)[1] + pull[:, None] * np.eye(count)
     directions = _axes(curvature, shares)
-    for _ in range(_SWEEPS + count):
+    # With each case's slope along each axis at hand, a step costs one pass over the cases, whatever the states.
+    slopes = directions @ ratios
+    for _ in range(_SWEEPS):
         shares = _through_labels(ratios, shares, concentration, rng)
+        mixed = _mixed(ratios, shares)
         for axis in range(count - 1):
-            shares = _slice(ratios, shares, directions[..., axis], concentration, rng)
+            direction, slope = directions[:, axis], slopes[:, axis]
+            step = _slice(slope / mixed, direction / shares, concentration, rng)[:, None]
+            shares, mixed = np.maximum(shares + step * direction, _TINY), np.maximum(mixed + step * slope, _TINY)
     return shares / shares.sum(axis=-1, keepdims=True)
 
 
@@ -98,7 +103,7 @@ def _reach(step: np.ndarray) -> np.ndarray:
 
 
 def _axes(curvature: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """Directions (draw, state, axis) that keep the total, in which the normal approximation is standard.
+    """Directions (draw, axis, state) that keep the total, in which the normal approximation is standard.
 
     Smaller shares come later, and an axis moves no share after its own, so one near zero blocks few of them.
     """
@@ -108,7 +113,7 @@ def _axes(curvature: np.ndarray, shares: np.ndarray) -> np.ndarray:
     basis = (moves[:, 1:] - moves[:, :1]).swapaxes(1, 2)
     relative = basis / shares[..., None]
     root = np.linalg.cholesky(relative.swapaxes(1, 2) @ curvature @ relative)
-    return basis @ np.linalg.inv(root).swapaxes(1, 2)
+    return np.linalg.solve(root, basis.swapaxes(1, 2))
 
 
 def _through_labels(
@@ -127,23 +132,27 @@ def _through_labels(
 
 
 def _slice(
-    ratios: np.ndarray, shares: np.ndarray, direction: np.ndarray, concentration: np.ndarray, rng: np.random.Generator
+    of_cases: np.ndarray, of_shares: np.ndarray, concentration: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
-    """A slice sampler's step along `direction`, by shrinking a bracket."""
-    of_cases, of_shares = _mixed(ratios, direction) / _mixed(ratios, shares), direction / shares
-    start = -_BRACKET * rng.random(len(shares))
+    """The length (draw) of a slice sampler's step, by shrinking a bracket.
+
+    A step of 1 changes each case's likelihood by the fraction `of_cases`, and each share by `of_shares`.
+    """
+    draws, flat = len(of_shares), (concentration == 1).all()
+    start = -_BRACKET * rng.random(draws)
     low = np.maximum(start, -1 / of_shares.max(axis=-1))
     high = np.minimum(start + _BRACKET, -1 / of_shares.min(axis=-1))
-    level = -rng.standard_exponential(len(shares))
-    steps, open_ = np.zeros(len(shares)), np.arange(len(shares))
+    level = -rng.standard_exponential(draws)
+    steps, open_ = np.zeros(draws), np.arange(draws)
     for _ in range(_SHRINKS):
         steps[open_] = trial = rng.uniform(low[open_], high[open_])
         with np.errstate(divide="ignore", invalid="ignore"):
             gain = np.log(1 + trial[:, None] * of_cases[open_]).sum(axis=-1)
-            gain += np.log1p(trial[:, None] * of_shares[open_]) @ (concentration - 1)
+            if not flat:
+                gain += np.log1p(trial[:, None] * of_shares[open_]) @ (concentration - 1)
         low[open_], high[open_] = np.where(trial < 0, trial, low[open_]), np.where(trial < 0, high[open_], trial)
         open_ = open_[~(gain >= level[open_])]
         if not open_.size:
             break
     steps[open_] = 0
-    return np.maximum(shares + steps[:, None] * direction, _TINY)
+    return steps
