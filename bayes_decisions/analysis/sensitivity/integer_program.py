@@ -144,7 +144,8 @@ class Program:
         finite = np.isfinite(self.loss)
         unit, units = _unit(self.loss[finite]), np.array([_unit(amounts) for amounts in _rows(self.use)])
         best = multipliers = np.zeros(len(self.limit))
-        planes, heights, bound = [], [], -np.inf
+        planes: list[list[float]] = []
+        heights, bound = [], -np.inf
         while len(planes) < _MOST_PLANES and self._seconds():
             plan = self._priced(multipliers).argmin(axis=-1)
             over, total = self._use_of(plan).sum(axis=1) - self.limit, self._total(plan)
