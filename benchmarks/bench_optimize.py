@@ -73,7 +73,7 @@ def timed(work: Callable[[], Any], repeats: int) -> tuple[float, Any]:
 
 
 def custom_row(draws: xr.DataArray, loss: Callable[..., Any], kind: str) -> dict[str, Any]:
-    baseline, risks = timed(lambda: loop_with_grid(draws, loss), 1)
+    baseline, risks = timed(lambda: loop_with_grid(draws, loss), 2)
     seconds, found = timed(lambda: bd.optimize(draws, loss, bounds=BOUNDS, grid=GRID), 2)
     excess = (found.risk.to_numpy() - risks) / abs(risks)
     np.testing.assert_allclose(found.risk, risks, rtol=0.01)
@@ -90,6 +90,8 @@ def custom_row(draws: xr.DataArray, loss: Callable[..., Any], kind: str) -> dict
 
 
 def power_row(draws: xr.DataArray) -> dict[str, Any]:
+    """The loop's time is mostly ``**``, which NumPy vectorises only with AVX-512. `optimize` takes square roots."""
+    kernel = np.lib.introspect.opt_func_info("^power$", "float64")["power"]["ddd"]["current"]
     baseline, (choices, risks) = timed(lambda: loop_of_powers(draws), 3)
     seconds, found = timed(lambda: bd.optimize(draws, bd.Minkowski(1.5)), 9)
     np.testing.assert_allclose(found.choice, choices, atol=1e-4)
@@ -101,7 +103,7 @@ def power_row(draws: xr.DataArray) -> dict[str, Any]:
         "seconds": seconds,
         "target": "8× faster",
         "met": 8 * seconds <= baseline,
-        "note": "optimize also gives intervals and Monte Carlo errors; the loop does not",
+        "note": f"optimize also gives intervals and Monte Carlo errors; the loop's ** ran NumPy's {kernel} code",
     }
 
 

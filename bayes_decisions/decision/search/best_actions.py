@@ -1,4 +1,4 @@
-"""The block kernel of `optimize`: from the draws of some cases to their best actions."""
+"""The best actions of a block of cases: its draws and loss are read into plain arrays, and given to a search."""
 
 import contextlib
 from dataclasses import dataclass, replace

@@ -10,11 +10,11 @@ from bayes_decisions.decision.search.interpolation import Distributions
 from bayes_decisions.decision.search.predictive import Sample, pick
 from bayes_decisions.losses.functions import power
 
-#: From a name, a shape and a dtype to memory that may be reused, since fresh memory costs more than the arithmetic.
+#: From a name and a shape to memory that may be reused, since fresh memory costs more than the arithmetic.
 Buffer = Callable[..., np.ndarray]
 
-#: With this many outcomes in a case, the root starts in single precision and is found to about 1e-6 standard
-#: deviations, a thousandth of its Monte Carlo error or less. With fewer, it is found to rounding.
+#: With this many outcomes in a case, the root is found to about 1e-6 standard deviations, far within its Monte Carlo
+#: error. With fewer, it is found to rounding.
 _MANY = 2000
 
 
@@ -78,29 +78,32 @@ def beyond_nodes(sample: Sample, a: np.ndarray) -> np.ndarray:
 
 
 def power_centre(sample: Sample, q: np.ndarray, buffer: Buffer) -> Estimate:
-    """The optimum of ``|error| ** q`` for q (case, 1) above 1, where the pulls ``|error| ** (q - 1)`` balance."""
+    """The optimum of ``|error| ** q`` for q (case, 1) above 1, as the root of the risk's slope."""
     weighting = sample.weighting
     pooled = weighting.continuous and q.max() < 2
     values, shares = (sample.pool.values, sample.pool.shares) if pooled else (sample.flat, weighting.shares)
-    pulls = _Pulls(values, shares, q, buffer)
-    best, slope, scale = _balance(pulls, few := values.shape[-1] < _MANY or pooled)
+    gradient = _Gradient(values, shares, q, buffer)
+    best, slope, scale = _secant_root(gradient, few := values.shape[-1] < _MANY or pooled)
     if not weighting.chains or weighting.draws < 2:
         return best, np.full(len(best), np.nan)
     # Near q = 1 single outcomes make the slope jagged, so it is taken over about two standard errors.
     if (jagged := np.flatnonzero(np.broadcast_to(q[:, 0] < 1.4, best.shape) | few)).size:
         step = np.maximum(2 * scale / np.sqrt(weighting.draws), 4 * np.spacing(abs(best)))[jagged]
-        slope[jagged] = pulls.imbalance(best[jagged] + step, jagged) / step
+        slope[jagged] = gradient.log_ratio(best[jagged] + step, jagged) / step
     if pooled:
-        pulls = _Pulls(sample.flat, weighting.shares, q, buffer)
-        pulls.imbalance(best)
-    error, stiffness = weighting.error(weighting.within(pulls.signed.reshape(sample.values.shape))), pulls.total * slope
+        gradient = _Gradient(sample.flat, weighting.shares, q, buffer)
+        gradient.log_ratio(best)
+    error, stiffness = (
+        weighting.error(weighting.within(gradient.signed.reshape(sample.values.shape))),
+        gradient.total * slope,
+    )
     return best, np.divide(2 * error, stiffness, out=np.zeros(len(best)), where=stiffness > 0)
 
 
-class _Pulls:
-    """Outcomes (case, outcome) that pull an action towards them.
+class _Gradient:
+    """The slope of the risk over outcomes (case, outcome), to which each adds ``sign(error) * |error| ** (q - 1)``.
 
-    `signed` holds each one's pull on the action last tried, and `total` the mean of their sizes.
+    `signed` holds those terms for the action last tried, and `total` the mean of their sizes.
     """
 
     def __init__(self, values: np.ndarray, shares: np.ndarray, q: np.ndarray, buffer: Buffer) -> None:
@@ -115,8 +118,8 @@ class _Pulls:
         farthest = np.maximum(self.high[rows] - actions, actions - self.low[rows])
         return np.where((pick(self.q, rows)[:, 0] > 4) & (farthest > 0), farthest, 1)
 
-    def imbalance(self, actions: np.ndarray, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
-        """The log of the pull down over the pull up."""
+    def log_ratio(self, actions: np.ndarray, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
+        """The log of the positive terms' sum over the negative terms'. It is 0 at the optimum, and nearly linear."""
         values, shares, q = self.values[rows], pick(self.shares, rows), pick(self.q, rows)
         error = np.subtract(actions[:, None], values, out=self.signed if isinstance(rows, slice) else values)
         size = np.abs(error, out=self.buffer("size", values.shape))
@@ -131,47 +134,26 @@ class _Pulls:
 
 
 def _first_slope(q: np.ndarray, total: np.ndarray, unit: np.ndarray, width: np.ndarray) -> Estimate:
-    """The imbalance's slope for a normal outcome with the same total pull, and that outcome's scale."""
+    """The log_ratio's slope for a normal outcome with the same `total`, and that outcome's scale."""
     log_moment = (q - 1) / 2 * np.log(2) + special.gammaln(q / 2) - special.gammaln(0.5)
     scale = np.minimum(unit * np.exp((np.log(total) - log_moment) / (q - 1)), width)
     return np.sqrt(8) * special.poch(q / 2, 0.5) / scale, scale
 
 
-def _head_start(pulls: _Pulls) -> Estimate:
-    """A first action and the slope there, from two steps in single precision; NaN where that has too few digits."""
-    centred, error, size = (pulls.buffer(f"single {i}", pulls.values.shape, np.float32) for i in range(3))
-    np.subtract(pulls.values, pulls.centre[:, None], out=centred, casting="same_kind")
-    shares, exponent = pulls.shares.astype(np.float32), (pulls.q - 1).astype(np.float32)
-
-    def imbalance(beyond: np.ndarray) -> Estimate:
-        total = np.vecdot(power(np.abs(beyond, out=size), exponent), shares).astype(float)
-        return -2 * np.arctanh(np.vecdot(np.copysign(size, beyond, out=size), shares) / total), total
-
-    first, total = imbalance(centred)
-    step = -first / _first_slope(pulls.q[:, 0], total, np.ones(1), pulls.high - pulls.low)[0]
-    second = imbalance(np.subtract(centred, step[:, None].astype(np.float32), out=error))[0]
-    slope = (second - first) / step
-    at = pulls.centre + step - second / slope
-    good = (abs(first) > 1e-4) & (total > 1e-25) & (slope > 0) & (at > pulls.low) & (at < pulls.high)
-    return np.where(good, at, np.nan), np.where(good, slope, np.nan)
-
-
-def _balance(pulls: _Pulls, exact: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Where the pulls balance, by secants within a shrinking bracket; the last slope, and the outcomes' scale."""
-    low, high, tolerance = pulls.low.copy(), pulls.high.copy(), 1e-9 if exact else 2e-4
-    q = np.broadcast_to(pulls.q[:, 0], low.shape)
+def _secant_root(gradient: _Gradient, exact: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The root, by the secant method with bisection as a safeguard; the last slope, and the outcomes' scale."""
+    low, high, tolerance = gradient.low.copy(), gradient.high.copy(), 1e-9 if exact else 2e-4
+    q = np.broadcast_to(gradient.q[:, 0], low.shape)
     with np.errstate(all="ignore"):
-        start, measured = np.full((2, len(low)), np.nan) if exact else _head_start(pulls)
-        ahead = np.isfinite(start)
-        at = np.where(ahead, start, pulls.centre.clip(low, high))
-        value = pulls.imbalance(at)
-        slope, scale = _first_slope(q, pulls.total, pulls.unit(at), high - low)
-        slope, best, working = np.where(ahead, measured, slope), at.copy(), high > low
+        at = gradient.centre.clip(low, high)
+        value = gradient.log_ratio(at)
+        slope, scale = _first_slope(q, gradient.total, gradient.unit(at), high - low)
+        best, working = at.copy(), high > low
         for done in range(200):
             low, high = np.where(value <= 0, at, low), np.where(value >= 0, at, high)
             secant = at - value / slope
             inside = (secant > low) & (secant < high)
-            balanced = (abs(value) <= tolerance * np.minimum(q - 1, 1)) & (ahead | (done > 0))
+            balanced = (abs(value) <= tolerance * np.minimum(q - 1, 1)) & (done > 0)
             closed = high - low <= np.maximum(1e-12 * scale, 4 * np.spacing(abs(at)))
             best = np.where(working, np.where(inside, secant, at), best)
             if not (working := working & ~balanced & ~closed).any():
@@ -179,7 +161,7 @@ def _balance(pulls: _Pulls, exact: bool) -> tuple[np.ndarray, np.ndarray, np.nda
             trial = np.where(inside & (done < 6 or done % 2 == 1), secant, (low + high) / 2)
             rows = slice(None) if working.mean() > 0.75 else np.flatnonzero(working)
             found = value.copy()
-            found[rows] = pulls.imbalance(np.where(working, trial, at)[rows], rows)
+            found[rows] = gradient.log_ratio(np.where(working, trial, at)[rows], rows)
             slope = np.where(working, (found - value) / (trial - at), slope)
             at, value = np.where(working, trial, at), np.where(working, found, value)
     return best, slope, scale

@@ -1,7 +1,7 @@
-"""A global search in one dimension, for all cases at once: scan a grid, then close in on its best few dips.
+"""A global search in one dimension, for all cases at once: a grid search, then interval halving at its best dips.
 
-It compares scores and nothing else, so jumps, kinks and flat stretches do not mislead it. What one case finds
-does not depend on which others are beside it.
+A dip is a local minimum, held in a bracket of three points. The search compares scores and nothing else, so
+jumps, kinks and flat stretches do not mislead it. What one case finds does not depend on the others.
 """
 
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Reading between continuous nodes, so that an optimum does not stick to one.
+"""Monotone cubic interpolation between continuous nodes, so that an optimum does not stick to one.
 
 The nodes of a draw are an even grid under a smooth map, with weights of density times spacing. Both the
 values and the log weights are therefore smooth in the node's position, whatever the distribution.

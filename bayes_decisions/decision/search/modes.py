@@ -1,4 +1,4 @@
-"""The optima of Minkowski losses below q = 1, which seek out where the outcomes crowd."""
+"""The mode, by counting or by a kernel density estimate, and the optimum of Minkowski losses below q = 1."""
 
 import numpy as np
 from scipy import special

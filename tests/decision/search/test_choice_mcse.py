@@ -36,14 +36,15 @@ def test_convex_losses(loss, correlation):
         {"loss": lambda y, a: abs(y - a), "bounds": (-1e15, 1e15)},
         {"utility": bid_profit, "bounds": (0, 10)},
         {"loss": bd.Minkowski(0.5)},
+        {"loss": bd.Minkowski(0.2)},
         {"loss": bd.Minkowski(0)},
         {"loss": bd.Minkowski(1), "criterion": bd.CVaR(0.8)},
         {"loss": lambda y, a: (4.5 - y) * a, "bounds": (0, 10), "criterion": bd.ChanceConstraint(1, 0.1)},
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_searched_losses(options):
-    assert 0.6 < ratio(bd.optimize(runs(count=50), **options, grid=21)) < 1.6
+    assert 0.8 < ratio(bd.optimize(runs(count=400), **options, grid=21)) < 1.25
 
 
 def test_a_choice_between_two_whole_numbers():

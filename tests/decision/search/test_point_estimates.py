@@ -165,7 +165,7 @@ def test_a_quantile_at_the_last_draw_is_not_called_certain(under, over):
 
 
 @pytest.mark.parametrize(("q", "scale"), [(1.05, 1), (1.5, 1), (1.5, 1e-60), (3, 1e30), (7, 1)])
-def test_a_start_in_single_precision_costs_no_digits(q, scale):
+def test_powers_of_many_draws_at_any_scale(q, scale):
     draws = skewed(4000)
     roots = [optimize.brentq(lambda a, y=y: np.sign(a - y) @ abs(a - y) ** (q - 1), 0, 99) for y in rows(draws)]
     np.testing.assert_allclose(best(draws * scale, bd.Minkowski(q)) / scale, roots, rtol=1e-5)
