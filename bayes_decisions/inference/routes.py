@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayes_decisions.errors import InputError, ModelError, listing
+from bayes_decisions.errors import ModelError, listing
 from bayes_decisions.inference.engine import Program
 from bayes_decisions.inference.model import guards
 from bayes_decisions.inference.model.graph import ModelGraph
@@ -33,13 +33,13 @@ from bayes_decisions.inference.model.new_rows import (
 )
 from bayes_decisions.inference.model.posterior import Posterior
 from bayes_decisions.inference.quadrature.conditioning import conditional, support_program
-from bayes_decisions.inference.quadrature.families import family_name
+from bayes_decisions.inference.quadrature.laws import Parametric, read_law
 from bayes_decisions.inference.row_blocks import Kernel
 from bayes_decisions.inference.sampling.forward import Plan, check_not_own_parent, descendants, is_whole
-from bayes_decisions.inference.sampling.replicates import Quadrature, Sampler, parameter_program, pilot
+from bayes_decisions.inference.sampling.replicates import Quadrature, Sampler, check_nodes, pilot
 from bayes_decisions.inputs.names import NodeKind
 
-_USUAL, _FEWEST_NODES = 64, 8
+_USUAL = 64
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ def _conditioned(joint: Joint, request: Request) -> Route:
         kernel = kernel.refined(rows, _usual_nodes(rows))
         count = kernel.count
     else:
-        count = _checked_nodes(request.replicates)
+        count = check_nodes(request.replicates)
         kernel = replace(kernel, count=count)
     kind: NodeKind = "random" if request.random else "discrete" if support is None else "continuous"
     cost = 32 * (kernel.count + (0 if kernel.values is not None else 128))
@@ -124,10 +124,10 @@ def _conditioned(joint: Joint, request: Request) -> Route:
 def _forward(graph: ModelGraph, request: Request, known: set[str]) -> Route:
     gaps = _with_gaps(graph, request.data, known)
     plan = Plan(graph, known, set_inputs(graph, request.options), request.data.keeps_parameters, gaps)
-    family = None if request.random else family_name(graph.random(graph.target).owner.op)
+    family = None if request.random else read_law(graph)
     programs = []
     if family is not None:
-        programs.append(parameter_program(graph, family))
+        programs.append(family.program)
         check_not_own_parent(graph.target, programs[0])
         plan.provide(programs[0])
     if family is None or plan.steps:
@@ -137,8 +137,7 @@ def _forward(graph: ModelGraph, request: Request, known: set[str]) -> Route:
 
     before = [name for name in plan.drawn if name != graph.target]
     if family is not None and not before:
-        kernel = Quadrature(graph.target, family, programs[0], actions.settings)
-        return _quadrature(graph, request, kernel, rows, actions)
+        return _quadrature(graph, request, family, rows, actions)
     count = _sample_count(request, rows)
     reason = f"{listing(before)} must be drawn first" if before else "its distribution has no quadrature rule"
     attrs = None if request.random else {"fallback": f"random replicates of {graph.target!r}: {reason}"}
@@ -207,32 +206,24 @@ def _check_bystanders(plan: Plan, programs: Sequence[Program]) -> None:
             )
 
 
-def _quadrature(graph: ModelGraph, request: Request, kernel: Quadrature, rows: Rows, actions: Actions) -> Route:
-    family, own = kernel.family, graph.training(graph.target).size // graph.n_rows
-    kernel = _with_count(kernel, request.replicates, rows, own)
+def _quadrature(graph: ModelGraph, request: Request, family: Parametric, rows: Rows, actions: Actions) -> Route:
+    own = graph.training(graph.target).size // graph.n_rows
+    kernel = Quadrature(graph.target, family.law, family.program, actions.settings)
+    kernel = kernel.sized(rows, own, _usual_nodes(rows), request.replicates)
     weight = None
-    if not family.discrete and not _weights_vary(graph, kernel, own):
+    if not kernel.discrete and not _weights_vary(family.weights, actions, own):
         inputs, block = pilot(rows, rows.posterior.size, 1)
         weight = replace(kernel, settings=actions.settings[:1])(inputs, block)["weight"].reshape(-1, kernel.count)
-    kind: NodeKind = "discrete" if family.discrete else "continuous"
-    cost = (48 if family.discrete else 128) * kernel.count * own if weight is None else 0
-    return Route(kernel, rows, kind, kernel.count, family.discrete, actions.labels, weight, cost)
+    kind: NodeKind = "discrete" if kernel.discrete else "continuous"
+    whole = kernel.discrete and is_whole(graph, graph.target)
+    return Route(kernel, rows, kind, kernel.count, whole, actions.labels, weight, 64 * kernel.count * own)
 
 
-def _with_count(kernel: Quadrature, asked: int | None, rows: Rows, own: int) -> Quadrature:
-    if not kernel.family.discrete or (kernel.family.sizes is not None and asked is not None):
-        return replace(kernel, count=_checked_nodes(asked or _usual_nodes(rows)))
-    kernel = replace(kernel, fewest=_usual_nodes(rows))
-    needed = kernel.nodes_needed(rows, own)
-    return replace(kernel, count=needed if kernel.family.sizes is None else max(needed, 2 * _FEWEST_NODES))
-
-
-def _weights_vary(graph: ModelGraph, kernel: Quadrature, own: int) -> bool:
-    """Whether the weights can differ between rows, elements of a row, or actions."""
-    if not kernel.family.shapes:
+def _weights_vary(program: Program | None, actions: Actions, own: int) -> bool:
+    """Whether weights that depend on the results of `program` can differ between rows, their elements, or actions."""
+    if program is None:
         return False
-    program = parameter_program(graph, kernel.family_name, kernel.family.shapes)
-    return own > 1 or bool(program.row_axes) or not set(program.inputs).isdisjoint(kernel.settings[0])
+    return own > 1 or bool(program.row_axes) or not set(program.inputs).isdisjoint(actions.settings[0])
 
 
 def _usual_nodes(rows: Rows) -> int:
@@ -242,12 +233,3 @@ def _usual_nodes(rows: Rows) -> int:
 
 def _sample_count(request: Request, rows: Rows) -> int:
     return request.replicates or min(max(_USUAL, 2**16 // rows.posterior.size), 2**14)
-
-
-def _checked_nodes(count: int) -> int:
-    if count < _FEWEST_NODES:
-        raise InputError(
-            f"replicates is {count}, but quadrature needs at least {_FEWEST_NODES} nodes. For a few samples, "
-            "pass method='random'."
-        )
-    return count

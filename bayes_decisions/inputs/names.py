@@ -24,7 +24,8 @@ DIVERGENCES: Final = "divergences"
 
 #: Attribute of predicted outcomes and of their ``replicate`` coordinate, which keeps it through arithmetic.
 NODES: Final = "nodes"
-#: ``"continuous"``: ascending weighted nodes that stand for a density. ``"discrete"``: the values of a
-#: discrete outcome with their probabilities. Both are row by row. ``"random"``: equally weighted joint
-#: samples.
+#: ``"continuous"``: weighted nodes that stand for a density, in one ascending run, or in a run for each piece of a
+#: mixed or censored outcome. A value with a probability of its own is a run of equal nodes, and every run has next to
+#: no weight at its ends. ``"discrete"``: the values of a discrete outcome, which may repeat, with their probabilities.
+#: Both are row by row. ``"random"``: equally weighted joint samples.
 NodeKind = Literal["continuous", "discrete", "random"]

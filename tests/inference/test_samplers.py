@@ -42,7 +42,7 @@ CASES = {
 def sample(likelihood, observed=3, **options):
     with pm.Model() as model:
         likelihood(pm.Data("x", [1.5, 2.0, 2.5]), observed=np.array([observed] * 3))
-    return predict(model, {}, "y", **options).outcome.values
+    return predict(model, {}, "y", method="random", **options).outcome.values
 
 
 @pytest.mark.parametrize("name", CASES)

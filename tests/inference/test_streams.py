@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bayes_decisions.inference.quadrature.counts import listed_quantile
+from bayes_decisions.inference.quadrature.lattices import listed_quantile
 from bayes_decisions.inference.sampling.streams import stream
 
 CASES = [

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import xarray as xr
 
 from bayes_decisions.errors import InputError, ModelError, listing, plain, suggestion, warn
@@ -311,6 +312,13 @@ def _align(tables: dict[str, Table], asked: pd.Index | None, n: int | None) -> t
     return labels if asked is None else asked, arrays
 
 
+def _is_limit(graph: ModelGraph, name: str) -> bool:
+    """Whether `name` gives a limit of censoring or truncation, which may be infinite."""
+    nodes = [graph.random(other).owner for other in graph.observed]
+    limited = (pm.Censored, pm.Truncated, pm.TruncatedNormal)
+    return name in graph.inputs_of(end for node in nodes if isinstance(node.op, limited) for end in node.inputs[-2:])
+
+
 def _checked(graph: ModelGraph, name: str, values: np.ndarray, labels: pd.Index, gaps: bool) -> np.ndarray:
     values = as_numbers(name, values)
     is_flag = name in graph.data and graph.model.named_vars[name].dtype == "bool"
@@ -318,7 +326,7 @@ def _checked(graph: ModelGraph, name: str, values: np.ndarray, labels: pd.Index,
         raise InputError(f"data[{name!r}] is neither true nor false in {place_of(labels, wrong)}.")
     if values.dtype.kind != "f":
         return values
-    if np.isinf(values).any():
+    if np.isinf(values).any() and not _is_limit(graph, name):
         raise InputError(f"data[{name!r}] is infinite in {place_of(labels, np.isinf(values))}.")
     if not gaps and np.isnan(values).any():
         raise InputError(

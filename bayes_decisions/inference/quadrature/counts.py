@@ -1,107 +1,165 @@
-"""Supports and quantiles of count distributions, on plain arrays.
+"""Nodes and quantiles of the Poisson, binomial and negative binomial distributions, on plain arrays.
 
 Parameters have the draws on their first axis and a last axis of length 1, along which the nodes are laid.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
-from bayes_decisions.inference.quadrature.densities import Array, Rule
+from bayes_decisions.inference.quadrature.densities import Array, Limits, Rule
+from bayes_decisions.inference.quadrature.lattices import bends, bent, eased, spread, widths
 
-#: A support ends where the rest holds about this share of the variance.
-_NEGLIGIBLE = 1e-11
+#: A support ends where the rest holds about exp(-_DEPTH) of the variance.
+_DEPTH = 25.0
 #: Beyond this, floats cannot tell one count from the next.
 LARGEST_COUNT = 2.0**53
 #: A row's number of nodes is chosen on this many draws.
 TRIAL_DRAWS = 32
-#: A row gets nodes for its bulk and its tails, unless it is so wide that one count is under 1% of its deviation.
-_TAIL_NODES, _THINNED_NODES, _WIDE = 32, 128, 100.0
+#: A row gets nodes for its bulk and each tail, unless it is so wide that one count is under 1% of its deviation.
+_TAIL_NODES, _THINNED_NODES, _WIDE = 16, 128, 100.0
 #: Nodes that are worked on at a time.
-_CACHED = 2**15
+_CACHED = 2**16
+
+
+class _Extent(NamedTuple):
+    """The moments of each distribution, the counts that matter to them, and its bulk: three deviations each way."""
+
+    mean: Array
+    variance: Array
+    low: Array
+    high: Array
+    first: Array
+    last: Array
 
 
 @dataclass(frozen=True)
 class Count:
-    """A distribution on 0, 1, 2, ... with one peak. Each function takes the parameters last."""
+    """A distribution on 0, 1, 2, ... with P(k) / P(k − 1) = a + b / k (Panjer's class).
+
+    Each function takes the parameters last.
+    """
 
     cumulants: Callable[..., tuple[Array, Array, Array]]
+    #: The a and b.
+    recursion: Callable[..., Rule]
     log_pmf: Callable[..., Array]
     cdf: Callable[..., Array]
+    sf: Callable[..., Array]
+    largest: Callable[..., Array | float] = lambda *_: np.inf
 
-    def span(self, *params: Array) -> tuple[Array, Array]:
-        """The least and the largest count that matter to the mean and the variance."""
-        mean, variance, third = self.cumulants(*params)
-        certain = variance == 0
-        variance = np.where(certain, 1, variance)
-        sd = np.sqrt(variance)
-        floor = np.log(_NEGLIGIBLE) - np.log1p(sd)
+    def mass(self, lower: Array, upper: Array, *params: Array) -> Array:
+        """P(lower ≤ k ≤ upper), from the nearer tail."""
+        before, last, *cells = np.broadcast_arrays(np.ceil(lower) - 1, np.floor(upper), *params)
+        above = before + 1 > self.cumulants(*cells)[0]
 
-        def last_alive(far: Array) -> Array:
-            inside, outside = np.log1p(mean), np.log1p(far)
-            for _ in range(10):
-                middle = (inside + outside) / 2
-                k = np.expm1(middle)
-                alive = self.log_pmf(k, *params) + np.log1p((k - mean) ** 2 / variance) > floor
-                inside, outside = np.where(alive, middle, inside), np.where(alive, outside, middle)
-            return np.where(certain, mean, np.expm1(outside))
+        def tail(k: Array) -> Array:
+            found = np.where(above, k < 0, k == np.inf) * 1.0
+            for side, function in ((above, self.sf), (~above, self.cdf)):
+                some = side & (k >= 0) & (k < np.inf)
+                found[some] = function(k[some], *(cell[some] for cell in cells))
+            return found
 
-        low = last_alive(np.maximum(mean - 8 * sd, 0))
-        high = last_alive(mean + 8 * sd + 20 * np.maximum(third / variance, 1))
-        return np.floor(low), np.ceil(high)
+        return np.where(before < last, np.abs(tail(last) - tail(before)), 0)
 
-    def sizes(self, *params: Array) -> tuple[np.ndarray, Array]:
+    def sizes(self, limits: Limits | None, *params: Array) -> Rule:
         """For each row, the nodes that its bulk and tails need, and about how many would list it whole."""
-        params = tuple(param[spread(len(param), TRIAL_DRAWS)] for param in np.broadcast_arrays(*params))
-        mean, variance, _ = self.cumulants(*params)
-        first, last = _bulk(mean, variance)
-        bulk, sd = np.quantile([last - first + 1, np.sqrt(variance)], 0.9, axis=1, method="higher")
-        wanted = np.where(sd <= _WIDE, 16 * np.ceil(bulk / 16) + _TAIL_NODES, _THINNED_NODES).astype(int)
-        widest = variance.argmax(axis=0, keepdims=True)
-        low, high = self.span(*(np.take_along_axis(param, widest, axis=0) for param in params))
-        return wanted, 1.05 * (high - low)[0] + 4
+        cells = [cell[spread(len(cell), TRIAL_DRAWS)] for cell in np.broadcast_arrays(*params, *(limits or ()))]
+        extent = self._extent(limits and (cells[-2], cells[-1]), *cells[: len(params)])
+        both = [extent.last - extent.first + 1, np.sqrt(extent.variance)]
+        bulk, sd = np.quantile(both, 0.9, axis=1, method="higher")
+        wanted = np.where(sd <= _WIDE, 16 * np.ceil(bulk / 16) + 2 * _TAIL_NODES, _THINNED_NODES)
+        whole = 1.05 * (extent.high - extent.low).max(axis=0) + 4
+        return wanted, np.minimum(whole, np.max(self.largest(*cells[: len(params)]) + 0 * cells[0], axis=0) + 1)
 
-    def nodes(self, offset: Array, count: int, *params: Array) -> Rule:
+    def nodes(self, offset: Array, count: int, limits: Limits | None, *params: Array) -> Rule:
         """The support with its probabilities, or where it exceeds `count` values, a thinned support.
 
         The bulk is spared if it can be. A thinned support is reweighted to the exact mean and variance.
         """
-        shape = np.broadcast_shapes(*(param.shape for param in params), (*offset.shape, 1))
+        shape = np.broadcast_shapes(*(part.shape for part in (*params, *(limits or ()))), (*offset.shape, 1))
         params = tuple(np.broadcast_to(param, shape) for param in params)
-        mean, variance, _ = self.cumulants(*params)
+        extent = self._extent(limits, *params)
         # Draws that are alike get offsets that are far apart, so that the gaps of one are filled by the next.
-        rank = mean.argsort(axis=0, kind="stable").argsort(axis=0)
-        low, high = self.span(*params)
-        first, last = _bulk(mean, variance)
-        columns = (low, high, np.maximum(first, low), np.minimum(last, high), offset.ravel()[rank % offset.size])
-        cells = [np.reshape(part, (-1, 1)) for part in (*columns, _bends(low, high, count), mean, variance, *params)]
-        values, weight = np.empty((2, len(cells[0]), count))
-        step = max(1, _CACHED // count)
-        for start in range(0, len(values), step):
-            some = slice(start, start + step)
-            values[some], weight[some] = self._rule(count, *(part[some] for part in cells))
+        rank = extent.mean.argsort(axis=0).argsort(axis=0)
+        start, spared = _run(extent, count)
+        bend = start if spared.all() else bends(extent.low, extent.high, count)
+        end = np.minimum(np.floor(limits[1]) if limits else np.inf, self.largest(*params))
+        columns = (*extent, start, bend, end, offset.ravel()[rank % offset.size], *params)
+        table = np.stack([np.broadcast_to(column, shape).reshape(-1, 1) for column in columns])
+        values, weight = np.empty((2, table.shape[1], count))
+        step, spared = max(1, _CACHED // count), spared.ravel()
+        thinned = partial(self._thinned, truncated=limits is not None)
+        for place in range(0, len(values), step):
+            some = slice(place, place + step)
+            for rule, chosen in ((self._spared, spared[some]), (thinned, ~spared[some])):
+                if chosen.all():
+                    values[some], weight[some] = rule(count, table[:, some])
+                elif chosen.any():
+                    values[some][chosen], weight[some][chosen] = rule(count, table[:, some][:, chosen])
         return values.reshape(*shape[:-1], count), weight.reshape(*shape[:-1], count)
 
-    def _rule(self, count: int, *cells: Array) -> Rule:
-        low, high, first, last, offset, bend, mean, variance, *params = cells
-        if not (high < LARGEST_COUNT).all():  # the caller names the row
-            return np.broadcast_to(high, (len(high), count)), np.zeros(1)
-        listed = (high - low < count)[:, 0]
-        spared = ~listed & (last - first < count - _TAIL_NODES // 2)[:, 0]
-        values = low + np.arange(count)
-        if spared.any():
-            values[spared] = _with_bulk(count, *(part[spared] for part in (low, high, first, last, offset)))
-        if (thinned := ~listed & ~spared).any():
-            values[thinned] = _bent(low[thinned], bend[thinned], offset[thinned], count)
+    def _extent(self, limits: Limits | None, *params: Array) -> _Extent:
+        mean, variance, _ = self.cumulants(*params)
+        lower, upper = np.zeros(1), np.asarray(self.largest(*params))
+        if limits is not None:
+            lower, upper = np.maximum(np.ceil(limits[0]), 0), np.minimum(np.floor(limits[1]), upper)
+        low, high = (_chernoff_end(mean, variance, np.clip(mean, lower, upper), side) for side in (-1, 1))
+        low, high = np.clip(np.floor(low), lower, upper), np.clip(np.ceil(high), lower, upper)
+        if limits is not None:
+            # Summing the recursion between the limits leaves only terms at the limits.
+            log_mass, ratio = np.log(self.mass(lower, upper, *params)), variance / mean
+            inflow, outflow = (k * np.exp(self.log_pmf(k, *params) - log_mass) for k in (low, high + 1))
+            mean = np.where(low < high, mean + ratio * (inflow - outflow), low)
+            variance = np.where(low < high, ratio * (mean + (low - 1 - mean) * inflow - (high - mean) * outflow), 0)
+        reach = 3 * np.sqrt(np.maximum(variance, 0))
+        first, last = np.fmax(np.floor(mean - reach), low), np.fmin(np.ceil(mean + reach), high)
+        return _Extent(mean, variance, low, high, first, last)
+
+    def _spared(self, count: int, cells: Array) -> Rule:
+        """A run of counts, whose probabilities follow by the recursion, and growing steps out to the ends."""
+        mean, variance, low, high, _, _, start, _, end, offset, *params = cells
+        values = start + np.arange(count)
+        a, b = self.recursion(*params)
+        weight = b / values
+        weight += a
+        weight[:, 0] = 1
+        if (values[:, -1:] > end).any():
+            weight *= values <= end
+            np.minimum(values, end, out=values)
+        np.cumprod(weight, axis=-1, out=weight)
+        size, whole = min(_TAIL_NODES, count // 4), True
+        for side, gap in ((1, high - values[:, -1:]), (-1, start - low)):
+            if (short := gap[:, 0] > 0).any():
+                some, whole = slice(None) if short.all() else short, False
+                # The last count of the run comes first, and the nodes run outwards from it.
+                tail = slice(count - size - 1, None) if side > 0 else slice(size, None, -1)
+                own = [param[some] for param in params]
+                share = np.maximum(np.arange(size + 1) - offset[some], 0) / (size - offset[some])
+                nodes = values[some, tail] + side * np.rint(gap[some] * share * share * share)
+                log_pmf, width = self.log_pmf(nodes, *own), widths(side * nodes)
+                # Central differences overstate the slope of a cubic by its leading coefficient.
+                width[:, 2:-1] -= gap[some] / (size - offset[some]) ** 3
+                weight[some, tail] = weight[some, tail][:, :1] * np.exp(log_pmf - log_pmf[:, :1]) * width
+                values[some, tail] = nodes
+        if whole:
+            return values, np.multiply(weight, 1 / weight.sum(-1, keepdims=True), out=weight)
+        return values, _with_moments(values, weight, mean, variance, (start > low) | (high >= start + count))
+
+    def _thinned(self, count: int, cells: Array, truncated: bool) -> Rule:
+        mean, variance, low, high, _, _, _, bend, _, offset, *params = cells
+        if truncated:
+            values, width = eased(low, high, bend, offset, count)
+        else:
+            values = np.minimum(bent(low, bend, offset, count), high)
+            width = widths(values)
         log_pmf = self.log_pmf(values, *params)
-        weight = np.exp(log_pmf - log_pmf.max(-1, keepdims=True))
-        if not listed.all():
-            some = ~listed if listed.any() else slice(None)
-            standard = (values[some] - mean[some]) / np.sqrt(variance[some])
-            weight[some] = _standardise(standard, weight[some] * _widths(values[some]))
-        return values, weight / weight.sum(-1, keepdims=True)
+        log_pmf -= log_pmf.max(-1, keepdims=True)
+        return values, _with_moments(values, np.exp(log_pmf, out=log_pmf) * width, mean, variance, True)
 
     def quantile(self, u: Array, *params: Array) -> Array:
         """The least k with CDF(k) ≥ u, for arrays of one shape: a close guess, then a search from it."""
@@ -133,81 +191,70 @@ class Count:
         return np.maximum(np.rint(guess), 0)
 
 
-def lattice(low: Array, high: Array, offset: Array, count: int) -> Rule:
-    """`count` ascending whole numbers that cover low..high, and how many counts each stands for.
+def _chernoff_end(mean: Array, variance: Array, peak: Array, side: int) -> Array:
+    """The count on one `side` of `peak` beyond which Chernoff's bound leaves nothing that matters.
 
-    Where there are too many to list, they are round(A sinh(j / A)): steps of 1 near zero, growing in
-    proportion beyond A. The draws of a row share A as far as they can, so that their offsets interleave on
-    one lattice, and every count gets its due share of the pooled draws.
+    The bound is exp(−I(k)), where I is convex, so Newton's method closes in on its level from outside.
     """
-    values, listed = low + np.arange(count), high - low < count
-    if not listed.all():
-        values = np.where(listed, values, _bent(low, _bends(low, high, count), offset[..., None], count))
-    return values, _widths(values)
+    certain = variance <= 0
+    mean, variance = np.maximum(mean, 1e-300), np.maximum(variance, 1e-300)
+    excess = (variance / mean - 1) / mean
+    # I is that of a negative binomial with this size, which is −n for a binomial and huge for a Poisson.
+    size = np.where(np.abs(excess * mean) < 1e-9, 1e12 * (1 + mean + peak), 1 / excess)
+    least, most = np.minimum(1e-3, mean / 2), np.where(size < 0, -size - 1e-3, np.inf)
+
+    def rate(k: Array) -> Rule:
+        own, other = np.log(k / mean), np.log1p((k - mean) / (mean + size))
+        return k * own - (k + size) * other, own - other
+
+    peak_rate, sd = rate(np.clip(peak, least, most))[0], np.sqrt(variance)
+    k = peak + side * (8 * sd + 2)
+    for _ in range(3):
+        k = np.clip(k, least, most)
+        height, slope = rate(k)
+        depth = _DEPTH + np.log1p((k - peak) ** 2 / (variance + (peak - mean) ** 2))
+        k = np.where(side * slope > 0, k + (peak_rate + depth - height) / slope, side * np.inf)
+    return np.where(certain, peak, k)
 
 
-def spread(size: int, most: int) -> np.ndarray:
-    """At most `most` evenly spread places out of `size`."""
-    return np.linspace(0, size - 1, min(size, most)).round().astype(int)
+def _run(extent: _Extent, count: int) -> tuple[Array, np.ndarray]:
+    """Where `count` consecutive counts would start, and whether they list the support or, tails aside, its bulk."""
+    tail = min(_TAIL_NODES, count // 4)
+    listed = extent.high - extent.low < count
+    start = np.floor((extent.first + extent.last + 1 - count) / 2)
+    start = np.maximum(np.minimum(start, extent.high + 1 - count), extent.low)
+    below = (start == extent.low) | (start + tail <= extent.first)
+    above = (start + count > extent.high) | (start + count - tail > extent.last)
+    return np.where(listed, extent.low, start), listed | (below & above)
 
 
-def _bends(low: Array, high: Array, count: int) -> Array:
-    """The A of `lattice`."""
-    log_bend, step = np.full(low.shape, -5.0), 24.0
-    for _ in range(14 if (high - low >= count).any() else 0):
-        bend = np.exp(log_bend + step)
-        log_bend += step * (bend * (np.arcsinh(high / bend) - np.arcsinh(low / bend)) <= count - 2)
-        step /= 2
-    least = log_bend.min(axis=0, keepdims=True)
-    return np.exp(least + 0.3 * np.floor((log_bend - least) / 0.3))
+def _with_moments(values: Array, weight: Array, mean: Array, variance: Array, where: np.ndarray | bool) -> Array:
+    """`weight` times the quadratic that gives `values` this mean and variance, and a total of 1."""
 
+    def expect(a: Array, b: Array) -> Array:
+        return np.vecdot(a, b)[:, None] / total
 
-def _bent(low: Array, bend: Array, offset: Array, count: int) -> Array:
-    steps, first = np.arange(count), np.floor(bend * np.arcsinh(low / bend))
-    values = np.rint(bend * np.sinh((first + offset - 0.5 + steps) / bend))
-    values[..., :1] = np.clip(values[..., :1], 0, low)
-    return np.maximum(values, steps)
-
-
-def _bulk(mean: Array, variance: Array) -> Rule:
-    """The counts within three standard deviations of the mean."""
-    reach = 3 * np.sqrt(variance)
-    return np.floor(np.maximum(mean - reach, 0)), np.ceil(mean + reach)
-
-
-def _with_bulk(count: int, low: Array, high: Array, first: Array, last: Array, offset: Array) -> Array:
-    """Every count from `first` to `last`, and steps that grow from there out to `low` and `high`."""
-    spare = count - (last - first + 1)
-    below = np.minimum(first - low, spare // 2)
-    above = spare - below
-    values = first - below + np.arange(count)
-    for side, beyond, nodes, length in (
-        (1, values - last, above, high - last),
-        (-1, first - values, below, first - low),
-    ):
-        if (length > nodes).any():
-            share = np.maximum(beyond - offset, 0) / np.maximum(nodes - (offset if side < 0 else 0.5), 0.5)
-            values += side * np.rint(np.maximum(length - nodes, 0) * share * share * share)
-    return values
-
-
-def _widths(values: Array) -> Array:
-    """How many counts each node stands for."""
-    edges = np.concatenate([values[..., :1] - 1, values, values[..., -1:] + 1], axis=-1)
-    return (edges[..., 2:] - edges[..., :-2]) / 2
-
-
-def _standardise(x: Array, weight: Array) -> Array:
-    """Nearby weights under which `x` has mean 0 and variance 1. The factor is bounded, to spare the tails."""
-    moments, basis = np.ones((2, 3, *x.shape))
+    total = weight.sum(-1, keepdims=True)
+    centre = expect(weight, values)
+    x = values - centre
     square = x * x
-    moments[0] = weight = weight / weight.sum(-1, keepdims=True)
-    moments[1], moments[2] = weight * x, weight * square
-    basis[1] = x / np.sqrt(1 + square / np.einsum("cn,cn->c", moments[2], square)[:, None])
-    basis[2] = basis[1] * basis[1]
-    wanted = np.broadcast_to([[1.0], [0.0], [1.0]], (len(x), 3, 1))
-    terms = np.linalg.solve(np.einsum("icn,jcn->cij", moments, basis) + 1e-14 * np.eye(3), wanted)
-    return weight * np.maximum(np.einsum("jcn,cj->cn", basis, terms[..., 0]), 0)
+    tilted = weight * square
+    second, third, fourth = expect(weight, square), expect(tilted, x), expect(tilted, square)
+    shift = mean - centre
+    # The factor is 1 + linear · x + quadratic · q(x), where q is orthogonal to 1 and x.
+    linear = shift / second
+    quadratic = (variance + shift**2 - second - linear * third) / (fourth - second**2 - third**2 / second)
+    linear, quadratic = (np.where(where & np.isfinite(quadratic), term, 0) for term in (linear, quadratic))
+    x *= (linear - quadratic * np.nan_to_num(third / second)) / total
+    x += (1 - quadratic * second) / total
+    square *= quadratic / total
+    x += square
+    weight *= x
+    if weight.min() < 0:
+        some = weight.min(-1) < 0
+        clipped = np.maximum(weight[some], 0)
+        weight[some] = clipped / clipped.sum(-1, keepdims=True)
+    return weight
 
 
 def _log_factorial(k: Array) -> Array:
@@ -241,44 +288,47 @@ def _negative_binomial_log_pmf(k: Array, n: Array, p: Array) -> Array:
     return ways + n * np.log(p) + _times(k, special.xlog1py(1, -p))
 
 
+def _binomial_sf(k: Array, n: Array, p: Array) -> Array:
+    return np.where(k >= n, 0.0, special.betainc(k + 1, np.maximum(n - k, 1), p))
+
+
 POISSON = Count(
     cumulants=lambda rate: (rate, rate, rate),
+    recursion=lambda rate: (np.zeros(1), rate),
     log_pmf=lambda k, rate: _times(k, special.xlogy(1, rate)) - rate - _log_factorial(k),
     cdf=special.pdtr,
+    sf=special.pdtrc,
 )
 BINOMIAL = Count(
     cumulants=lambda n, p: (n * p, n * p * (1 - p), n * p * (1 - p) * (1 - 2 * p)),
+    recursion=lambda n, p: (-p / (1 - p), (n + 1) * p / (1 - p)),
     log_pmf=_binomial_log_pmf,
     cdf=_binomial_cdf,
+    sf=_binomial_sf,
+    largest=lambda n, p: n,
 )
 NEGATIVE_BINOMIAL = Count(
     cumulants=lambda n, p: (n * (1 - p) / p, n * (1 - p) / p**2, n * (1 - p) * (2 - p) / p**3),
+    recursion=lambda n, p: (1 - p, (n - 1) * (1 - p)),
     log_pmf=_negative_binomial_log_pmf,
     cdf=lambda k, n, p: special.betainc(n, k + 1, p),
+    sf=lambda k, n, p: special.betainc(k + 1, n, 1 - p),
 )
 
 
-def binomial_sizes(n: Array, p: Array) -> tuple[np.ndarray, Array]:
+def binomial_sizes(limits: Limits | None, n: Array, p: Array) -> Rule:
     """The sizes for the successes or for the failures, whichever are rarer."""
-    wanted, whole = BINOMIAL.sizes(n, np.minimum(p, 1 - p))
-    return wanted, np.minimum(whole, n.max(axis=0) + 1)
+    return BINOMIAL.sizes(_for_the_rarer(limits, n, p), n, np.minimum(p, 1 - p))
 
 
-def binomial_nodes(offset: Array, count: int, n: Array, p: Array) -> Rule:
+def binomial_nodes(offset: Array, count: int, limits: Limits | None, n: Array, p: Array) -> Rule:
     """Nodes for the rarer of successes and failures, which keeps the fine steps where the mass is."""
-    values, weight = BINOMIAL.nodes(offset, count, n, np.minimum(p, 1 - p))
-    values = np.minimum(values, n)
-    flip = p > 0.5
-    return np.where(flip, n - values[..., ::-1], values), np.where(flip, weight[..., ::-1], weight)
+    values, weight = BINOMIAL.nodes(offset, count, _for_the_rarer(limits, n, p), n, np.minimum(p, 1 - p))
+    flip = np.broadcast_to(p[..., 0] > 0.5, values.shape[:-1])
+    values[flip] = np.broadcast_to(n, (*flip.shape, 1))[flip] - values[flip, ::-1]
+    weight[flip] = weight[flip, ::-1]
+    return values, weight
 
 
-def listed_quantile(u: Array, weight: Array) -> np.ndarray:
-    """The index of the node in which each `u` (..., samples) falls, by `weight` (..., nodes)."""
-    total = np.cumsum(weight, axis=-1)
-    level = u * total[..., -1:]
-    # Bisection on all cells at once: searchsorted takes one table at a time.
-    index, step = np.zeros(level.shape, dtype=np.int64), 1 << (weight.shape[-1] - 1).bit_length()
-    while step := step >> 1:
-        probe = np.minimum(index + step, weight.shape[-1]) - 1
-        index += step * (np.take_along_axis(total, probe, axis=-1) <= level)
-    return np.minimum(index, weight.shape[-1] - 1)
+def _for_the_rarer(limits: Limits | None, n: Array, p: Array) -> Limits | None:
+    return limits and (np.where(p > 0.5, n - limits[1], limits[0]), np.where(p > 0.5, n - limits[0], limits[1]))

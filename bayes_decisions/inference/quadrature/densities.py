@@ -6,6 +6,8 @@ offset for any loss. Parameters and `ticks` broadcast against each other, with t
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +15,8 @@ from scipy import special
 
 Array = NDArray[np.float64]
 Rule = tuple[Array, Array]
+#: The least and the largest value that a truncation keeps. Either may be infinite.
+Limits = tuple[Array, Array]
 
 #: A rule reaches out until the density has fallen by this many nats.
 TAIL = 27.0
@@ -37,106 +41,201 @@ def normalised(log_weight: Array) -> Array:
     return special.softmax(log_weight, axis=-1)
 
 
-def _scores(ticks: Array, low: Array | float = -_SCORES, high: Array | float = _SCORES) -> Rule:
+@dataclass(frozen=True)
+class Shape:
+    """A distribution as an ascending map of a variable t whose density is log-concave: by default, a normal score."""
+
+    #: The outcome at t, and the t of an outcome. The second is infinite outside the support.
+    value: Callable[[Array], Array]
+    place: Callable[[Array], Array]
+    #: The normal scores between which the nodes lie, or None where t is not one.
+    scores: tuple[Array | float, Array | float] | None = (-_SCORES, _SCORES)
+    log_density: Callable[[Array], Array] = lambda t: -0.5 * t * t
+    #: P(T < t) and P(T > t).
+    below: Callable[[Array], Array] = special.ndtr
+    above: Callable[[Array], Array] = lambda t: special.ndtr(-t)
+    centre: Array | float = 0.0
+    width: Array | float = 1.0
+    #: The fall of the log-density, in nats, after which the rest does not matter to the variance.
+    depth: Array | float = TAIL
+
+    def nodes(self, ticks: Array) -> Rule:
+        if self.scores is not None:
+            scores, weight = _scores(ticks, *self.scores)
+            return self.value(scores), weight
+        return self._stretched(ticks, 1.0, np.asarray(self.centre), -np.inf, np.inf)
+
+    def truncated(self, ticks: Array, limits: Limits) -> Rule:
+        """Nodes between `limits`. They crowd towards both ends, so that an end where the density is cut is smooth."""
+        low, high = map(self.place, limits)
+        values, weight = self._stretched(*easing(ticks), np.clip(self.centre, low, high), low, high)
+        return np.clip(values, *limits, out=values), weight
+
+    def mass(self, limits: Limits) -> Array:
+        """The probability between `limits`, from the nearer tail."""
+        low, high = map(self.place, limits)
+        upper_tail = low > self.centre
+        mass = 0.0 if upper_tail.all() else self.below(high) - self.below(low)
+        return np.maximum(np.where(upper_tail, self.above(low) - self.above(high) if upper_tail.any() else 0, mass), 0)
+
+    def _stretched(self, ticks: Array, slope: Array | float, centre: Array, low: Any, high: Any) -> Rule:
+        """A grid that is even within a few widths of `centre` and geometric beyond, weighted by the density."""
+        top = self.log_density(centre)
+        floor = top - self.depth * min(1.0, ticks.shape[-1] / 18)
+        low, high = np.maximum(self._end(centre, floor, -1), low), np.minimum(self._end(centre, floor, 1), high)
+        scale = np.minimum(2 * self.width, (high - low) / 6)
+        first, last = np.arcsinh((low - centre) / scale), np.arcsinh((high - centre) / scale)
+        growth = np.exp(first + (last - first) * ticks)
+        decay = 1 / growth
+        t = growth - decay
+        t *= scale / 2
+        t += centre
+        weight = self.log_density(t)
+        weight -= top
+        np.exp(weight, out=weight)
+        growth += decay
+        weight *= growth
+        weight *= slope
+        weight /= weight.sum(-1, keepdims=True)
+        return self.value(t), weight
+
+    def _end(self, centre: Array, floor: Array, side: int) -> Array:
+        """Where the log-density falls to `floor`, by bisection on the log of the distance."""
+        distance, step = side * np.exp(-16.0) * self.width + 0 * floor, 16.0
+        for _ in range(9):
+            further = distance * np.exp(step)
+            distance = np.where(self.log_density(centre + further) > floor, further, distance)
+            step /= 2
+        return centre + distance * np.exp(2 * step)
+
+
+def _scores(ticks: Array, low: Array | float, high: Array | float) -> Rule:
     """Normal scores and their weights. Very few nodes give up some reach to stay close together."""
     scores = (low + (high - low) * ticks) * min(1.0, np.sqrt(ticks.shape[-1] / 16))
     return scores, normalised(-0.5 * scores**2)
+
+
+def easing(ticks: Array) -> Rule:
+    """A map of (0, 1) to itself that is straight but for a few ticks at each end, where it goes flat; and its slope."""
+    ramp = min(8 / ticks.shape[-1], 0.25)
+    rise, fall = 10 * (ticks - ramp) / ramp, 10 * (ticks - 1 + ramp) / ramp
+    eased = (np.logaddexp(0, rise) - np.logaddexp(0, fall)) * ramp / 10 / (1 - 2 * ramp)
+    return eased, (special.expit(rise) - special.expit(fall)) / (1 - 2 * ramp)
 
 
 def _exponential_quantile(scores: Array) -> Array:
     return -special.log_ndtr(-scores)
 
 
-def normal(ticks: Array, loc: Array, scale: Array) -> Rule:
-    scores, weight = _scores(ticks)
-    return loc + scale * scores, weight
+def _exponential_score(y: Array) -> Array:
+    return -special.ndtri_exp(-np.maximum(y, 0))
 
 
-def lognormal(ticks: Array, mu: Array, sigma: Array) -> Rule:
+def _log(y: Array) -> Array:
+    return np.log(np.maximum(y, 0))
+
+
+def normal(loc: Array, scale: Array) -> Shape:
+    return Shape(lambda t: loc + scale * t, lambda y: (y - loc) / scale)
+
+
+def lognormal(mu: Array, sigma: Array) -> Shape:
     # The second moment's mass is centred 2σ up the scores.
-    scores, weight = _scores(ticks, -6.0, 6.0 + 2 * np.minimum(sigma, 8))
-    return np.exp(mu + sigma * scores), weight
+    reach = 6.0 + 2 * np.minimum(sigma, 8)
+    depth = np.maximum(reach**2 / 2, TAIL)
+    return Shape(lambda t: np.exp(mu + sigma * t), lambda y: (_log(y) - mu) / sigma, (-6.0, reach), depth=depth)
 
 
-def student_t(ticks: Array, nu: Array, loc: Array, scale: Array) -> Rule:
-    # Beyond tail probability p lies about p^(1 - 2/ν) of the variance.
-    log_tail = np.log(1e-5) / np.maximum(1 - 2 / nu, 1e-3)
-    reach = np.clip(-special.ndtri_exp(log_tail), _SCORES, 12.0)
-    scores, weight = _scores(ticks, -reach, reach)
-    size = np.abs(special.stdtrit(nu, special.ndtr(-np.abs(scores))))
-    return loc + scale * np.copysign(np.minimum(size, _HUGE), scores), weight
+def student_t(nu: Array, loc: Array, scale: Array) -> Shape:
+    """In t = asinh(y / √ν), weighted by the density: inverting the CDF at each node would cost far more."""
+    root = np.sqrt(nu)
+    # Where the density has fallen by d nats lies about exp(−d (1 − 2/ν)) of the variance.
+    depth = np.clip(13 / np.maximum(1 - 2 / nu, 1e-3), TAIL, 75.0)
+    return Shape(
+        lambda t: loc + scale * np.clip(root * np.sinh(t), -_HUGE, _HUGE),
+        lambda y: np.arcsinh((y - loc) / (scale * root)),
+        None,
+        lambda t: -nu / 2 * np.log1p(np.sinh(t) ** 2),
+        lambda t: special.stdtr(nu, root * np.sinh(t)),
+        lambda t: special.stdtr(nu, -root * np.sinh(t)),
+        width=1 / np.sqrt(nu + 1),
+        depth=depth,
+    )
 
 
-def exponential(ticks: Array, scale: Array) -> Rule:
-    scores, weight = _scores(ticks)
-    return scale * _exponential_quantile(scores), weight
+def exponential(scale: Array) -> Shape:
+    return Shape(lambda t: scale * _exponential_quantile(t), lambda y: _exponential_score(y / scale))
 
 
-def weibull(ticks: Array, shape: Array, scale: Array) -> Rule:
-    scores, weight = _scores(ticks, -6.0, 9.0)
-    return scale * _exponential_quantile(scores) ** (1 / shape), weight
+def weibull(shape: Array, scale: Array) -> Shape:
+    return Shape(
+        lambda t: scale * np.exp(np.log(_exponential_quantile(t)) / shape),
+        lambda y: _exponential_score((np.maximum(y, 0) / scale) ** shape),
+        (-6.0, 9.0),
+        depth=40.0,
+    )
 
 
-def half_normal(ticks: Array, loc: Array, scale: Array) -> Rule:
-    scores, weight = _scores(ticks)
-    return loc - scale * special.ndtri(special.ndtr(-scores) / 2), weight
+def half_normal(loc: Array, scale: Array) -> Shape:
+    return Shape(
+        lambda t: loc - scale * special.ndtri_exp(special.log_ndtr(-t) - np.log(2)),
+        lambda y: _exponential_score(-np.log(2) - special.log_ndtr((loc - y) / scale)),
+    )
 
 
-def laplace(ticks: Array, loc: Array, scale: Array) -> Rule:
-    scores, weight = _scores(ticks)
-    return loc + scale * np.sign(scores) * (_exponential_quantile(np.abs(scores)) - np.log(2)), weight
+def laplace(loc: Array, scale: Array) -> Shape:
+    return Shape(
+        lambda t: loc + scale * (np.sign(t) * (_exponential_quantile(np.abs(t)) - np.log(2))),
+        lambda y: np.sign(y - loc) * _exponential_score(np.abs(y - loc) / scale + np.log(2)),
+    )
 
 
-def logistic(ticks: Array, loc: Array, scale: Array) -> Rule:
-    scores, weight = _scores(ticks)
-    return loc + scale * (special.log_ndtr(scores) - special.log_ndtr(-scores)), weight
+def logistic(loc: Array, scale: Array) -> Shape:
+    return Shape(
+        lambda t: loc + scale * (special.log_ndtr(t) - special.log_ndtr(-t)),
+        lambda y: np.sign(loc - y) * special.ndtri_exp(special.log_expit(-np.abs(y - loc) / scale)),
+    )
 
 
-def gumbel(ticks: Array, loc: Array, scale: Array) -> Rule:
-    scores, weight = _scores(ticks)
-    return loc - scale * np.log(_exponential_quantile(-scores)), weight
+def gumbel(loc: Array, scale: Array) -> Shape:
+    return Shape(
+        lambda t: loc - scale * np.log(_exponential_quantile(-t)),
+        lambda y: -_exponential_score(np.exp((loc - y) / scale)),
+    )
 
 
-def uniform(ticks: Array, low: Array, high: Array) -> Rule:
-    scores, weight = _scores(ticks, -6.0, 6.0)
-    return low + (high - low) * special.ndtr(scores), weight
+def uniform(low: Array, high: Array) -> Shape:
+    return Shape(
+        lambda t: low + (high - low) * special.ndtr(t),
+        lambda y: special.ndtri(np.clip((y - low) / (high - low), 0, 1)),
+        (-6.0, 6.0),
+    )
 
 
-def gamma(ticks: Array, shape: Array, scale: Array) -> Rule:
-    """Nodes in log y, weighted by the density: inverting the CDF at each node would cost far more."""
-
-    def log_density(t: Array) -> Array:  # of t = log(y / mean)
-        return shape * (t - np.expm1(t))
-
-    t, weight = _stretched(ticks, log_density, np.log1p(1 / shape), 1 / np.sqrt(shape + 1))
-    return np.maximum(shape * scale * np.exp(t), _TINY), weight
-
-
-def beta(ticks: Array, a: Array, b: Array) -> Rule:
-    """Nodes in logit y, weighted by the density, which also serves U-shaped densities."""
-
-    def log_density(t: Array) -> Array:
-        return a * np.minimum(t, 0) - b * np.maximum(t, 0) - (a + b) * np.log1p(np.exp(-np.abs(t)))
-
-    width = np.sqrt(1 / (a + 1) + 1 / (b + 1))
-    t, weight = _stretched(ticks, log_density, np.log((a + 1) / (b + 1)), width)
-    return np.clip(special.expit(t), _TINY, np.nextafter(1, 0)), weight
+def gamma(shape: Array, scale: Array) -> Shape:
+    """In t = log(y / mean), weighted by the density."""
+    mean = shape * scale
+    return Shape(
+        lambda t: np.maximum(mean * np.exp(t), _TINY),
+        lambda y: _log(y / mean),
+        None,
+        lambda t: shape * (t - np.expm1(t)),
+        lambda t: special.gammainc(shape, shape * np.exp(t)),
+        lambda t: special.gammaincc(shape, shape * np.exp(t)),
+        np.log1p(1 / shape),
+        1 / np.sqrt(shape + 1),
+    )
 
 
-def _stretched(ticks: Array, log_density: Callable[[Array], Array], centre: Array, width: Array) -> Rule:
-    """A rule for a log-concave density: even within a few widths of `centre`, and geometric beyond."""
-    scale = 2 * width
-    floor = log_density(centre) - min(TAIL, 1.5 * ticks.shape[-1])
-    ends = []
-    for side in (-1, 1):
-        inside, step = np.zeros_like(floor), 12.0
-        for _ in range(10):
-            with np.errstate(over="ignore"):
-                alive = log_density(centre + side * scale * np.sinh(inside + step)) > floor
-            inside = inside + step * alive
-            step /= 2
-        ends.append(side * (inside + 2 * step))
-    u = ends[0] + (ends[1] - ends[0]) * ticks
-    t = centre + scale * np.sinh(u)
-    weight = np.exp(log_density(t) - floor) * np.cosh(u)
-    return t, weight / weight.sum(-1, keepdims=True)
+def beta(a: Array, b: Array) -> Shape:
+    """In t = logit y, weighted by the density, which also serves U-shaped densities."""
+    return Shape(
+        lambda t: np.clip(1 / (1 + np.exp(-t)), _TINY, np.nextafter(1, 0)),
+        lambda y: special.logit(np.clip(y, 0, 1)),
+        None,
+        lambda t: a * t - (a + b) * (np.maximum(t, 0) + np.log1p(np.exp(-np.abs(t)))),
+        lambda t: special.betainc(a, b, special.expit(t)),
+        lambda t: special.betainc(b, a, special.expit(-t)),
+        np.log((a + 1) / (b + 1)),
+        np.sqrt(1 / (a + 1) + 1 / (b + 1)),
+    )

@@ -5,41 +5,64 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pymc as pm
 
 from bayes_decisions.inference.quadrature import counts, densities
-from bayes_decisions.inference.quadrature.densities import Array, Rule
+from bayes_decisions.inference.quadrature.densities import Array, Limits, Rule, Shape
 
 
 @dataclass(frozen=True)
 class Family:
-    """How to lay nodes for one distribution.
+    """How to lay nodes for one distribution. Each function takes the parameters last.
 
-    A continuous `rule` takes ticks, and a discrete one offsets and a number of nodes; then the parameters.
+    Nodes run along the last axis, on which the parameters have length 1 (or the classes).
     """
 
+    #: Values and weights from the draws' offsets, a number of nodes, and any limits of a truncation.
     rule: Callable[..., Rule]
     #: Where the parameters are in their domain, finiteness aside.
     valid: Callable[..., Any]
     #: The positions of the parameters on which the weights depend.
     shapes: tuple[int, ...] = ()
-    discrete: bool = False
+    discrete: bool = True
+    #: The probability from one value to another. A family without it cannot be truncated or censored.
+    mass: Callable[..., Array] | None = None
     #: For counts, the nodes that each row needs and that would list it. Classes have none: they are always listed.
     sizes: Callable[..., Rule] | None = None
 
-    def nodes(self, offset: Array, count: int, params: list[Array]) -> Rule:
-        """Values and weights along the last axis, on which the parameters have length 1 (or the classes)."""
-        with np.errstate(over="ignore", divide="ignore"):
-            if self.discrete:
-                return self.rule(offset, count, *params)
-            return self.rule(densities.even_ticks(offset, count), *params)
+
+def _continuous(shape: Callable[..., Shape], valid: Callable[..., Any], shapes: tuple[int, ...] = ()) -> Family:
+    def rule(offset: Array, count: int, limits: Limits | None, *params: Array) -> Rule:
+        ticks = densities.even_ticks(offset, count)
+        return shape(*params).nodes(ticks) if limits is None else shape(*params).truncated(ticks, limits)
+
+    return Family(rule, valid, shapes, False, lambda lower, upper, *params: shape(*params).mass((lower, upper)))
 
 
-def _bernoulli(offset: Array, count: int, p: Array) -> Rule:
+def _count(count: counts.Count, valid: Callable[..., Any]) -> Family:
+    return Family(count.nodes, valid, mass=count.mass, sizes=count.sizes)
+
+
+def _point(offset: Array, count: int, limits: None, value: Array) -> Rule:
+    """One node; or an even number, for a place among continuous nodes.
+
+    Those at the ends have no weight, so that reading between nodes moves none of it off the value. Those inside
+    give the even and the odd nodes the same share.
+    """
+    return value, np.ones(1) if count == 1 else np.pad(np.full(count - 2, 1 / (count - 2)), 1)
+
+
+def _bernoulli(offset: Array, count: int, limits: None, p: Array) -> Rule:
     return np.arange(2.0), np.concatenate([1 - p, p], axis=-1)
 
 
-def _categorical(offset: Array, count: int, p: Array) -> Rule:
+def _categorical(offset: Array, count: int, limits: None, p: Array) -> Rule:
     return np.arange(float(p.shape[-1])), p / p.sum(-1, keepdims=True)
+
+
+def are_shares(p: Array) -> Any:
+    """Where the last axis holds probabilities that sum to 1, as nearly as float32 draws do."""
+    return (p >= 0).all(-1, keepdims=True) & (np.abs(p.sum(-1, keepdims=True) - 1) < 1e-5)
 
 
 def _is_probability(p: Array) -> Any:
@@ -54,39 +77,35 @@ def _both_positive(a: Array, b: Array) -> Any:
     return (a > 0) & (b > 0)
 
 
-FAMILIES = {
-    "NormalRV": Family(densities.normal, _has_scale),
-    "StudentTRV": Family(densities.student_t, lambda nu, _, scale: _both_positive(nu, scale), (0,)),
-    "LogNormalRV": Family(densities.lognormal, _has_scale, (1,)),
-    "GammaRV": Family(densities.gamma, _both_positive, (0,)),
-    "BetaRV": Family(densities.beta, _both_positive, (0, 1)),
-    "ExponentialRV": Family(densities.exponential, _has_scale),
-    "WeibullBetaRV": Family(densities.weibull, _both_positive),
-    "HalfNormalRV": Family(densities.half_normal, _has_scale),
-    "LaplaceRV": Family(densities.laplace, _has_scale),
-    "LogisticRV": Family(densities.logistic, _has_scale),
-    "GumbelRV": Family(densities.gumbel, _has_scale),
-    "UniformRV": Family(densities.uniform, np.less),
-    "BernoulliRV": Family(_bernoulli, _is_probability, (0,), discrete=True),
-    "CategoricalRV": Family(
-        _categorical, lambda p: (p >= 0) & (np.abs(p.sum(-1, keepdims=True) - 1) < 1e-5), (0,), discrete=True
+#: By PyMC's class. A kernel holds that and not the family, since it can be pickled.
+FAMILIES: dict[Any, Family] = {
+    pm.Normal: _continuous(densities.normal, _has_scale),
+    pm.StudentT: _continuous(densities.student_t, lambda nu, _, scale: _both_positive(nu, scale), (0,)),
+    pm.LogNormal: _continuous(densities.lognormal, _has_scale, (1,)),
+    pm.Gamma: _continuous(densities.gamma, _both_positive, (0,)),
+    pm.Beta: _continuous(densities.beta, _both_positive, (0, 1)),
+    pm.Exponential: _continuous(densities.exponential, _has_scale),
+    pm.Weibull: _continuous(densities.weibull, _both_positive),
+    pm.HalfNormal: _continuous(densities.half_normal, _has_scale),
+    pm.Laplace: _continuous(densities.laplace, _has_scale),
+    pm.Logistic: _continuous(densities.logistic, _has_scale),
+    pm.Gumbel: _continuous(densities.gumbel, _has_scale),
+    pm.Uniform: _continuous(densities.uniform, np.less),
+    pm.DiracDelta: Family(_point, np.isfinite),
+    pm.Bernoulli: Family(_bernoulli, _is_probability),
+    pm.Categorical: Family(_categorical, are_shares),
+    pm.Binomial: Family(
+        counts.binomial_nodes,
+        lambda n, p: (n >= 0) & (n % 1 == 0) & _is_probability(p),
+        mass=counts.BINOMIAL.mass,
+        sizes=counts.binomial_sizes,
     ),
-    "BinomialRV": Family(
-        counts.binomial_nodes, lambda n, p: (n >= 0) & _is_probability(p), (0, 1), True, counts.binomial_sizes
-    ),
-    "PoissonRV": Family(counts.POISSON.nodes, lambda rate: rate >= 0, (0,), True, counts.POISSON.sizes),
-    "NegBinomialRV": Family(
-        counts.NEGATIVE_BINOMIAL.nodes,
-        lambda n, p: _both_positive(n, p) & (p <= 1),
-        (0, 1),
-        True,
-        counts.NEGATIVE_BINOMIAL.sizes,
-    ),
+    pm.Poisson: _count(counts.POISSON, lambda rate: rate >= 0),
+    pm.NegativeBinomial: _count(counts.NEGATIVE_BINOMIAL, lambda n, p: _both_positive(n, p) & (p <= 1)),
 }
+_BY_OP = {distribution.rv_type: distribution for distribution in FAMILIES}
 
 
-def family_name(op: Any) -> str | None:
-    """The key of a random variable's op in `FAMILIES`, if it has one. A user's subclass has none."""
-    kind = type(op)
-    known = kind.__module__.partition(".")[0] in ("pymc", "pytensor") and kind.__name__ in FAMILIES
-    return kind.__name__ if known else None
+def distribution_of(op: Any) -> Any:
+    """The key of a random variable's op in `FAMILIES`, or None. A user's subclass has none."""
+    return _BY_OP.get(type(op))

@@ -17,8 +17,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from bayes_decisions.inference.quadrature.counts import lattice, listed_quantile
 from bayes_decisions.inference.quadrature.densities import TAIL, Array, Rule
+from bayes_decisions.inference.quadrature.lattices import lattice, listed_quantile
 
 LogDensity = Callable[[Array], Array]
 Mask = NDArray[np.bool_]

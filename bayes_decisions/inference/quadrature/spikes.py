@@ -16,7 +16,7 @@ from bayes_decisions.inference.engine import Program
 from bayes_decisions.inference.model import symbolic
 from bayes_decisions.inference.model.graph import ModelGraph
 from bayes_decisions.inference.model.joint_density import Joint
-from bayes_decisions.inference.quadrature.counts import spread
+from bayes_decisions.inference.quadrature.lattices import spread
 from bayes_decisions.inference.sampling.forward import Inputs
 
 #: Distributions whose log-density falls so steadily that a narrow peak shows from afar.

@@ -1,36 +1,29 @@
 """The replicates of a target that no known value depends on: weighted nodes, or random samples."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+import itertools
+import math
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pytensor.tensor as pt
+import pymc as pm
 
 from bayes_decisions.errors import InputError, ModelError
 from bayes_decisions.inference.engine import Program, window
-from bayes_decisions.inference.model.graph import ModelGraph
 from bayes_decisions.inference.model.interventions import Setting
 from bayes_decisions.inference.model.new_rows import Rows, place_of
-from bayes_decisions.inference.quadrature.counts import LARGEST_COUNT, TRIAL_DRAWS, spread
+from bayes_decisions.inference.quadrature.counts import LARGEST_COUNT, TRIAL_DRAWS
 from bayes_decisions.inference.quadrature.densities import Array, Rule, offsets
-from bayes_decisions.inference.quadrature.families import FAMILIES, Family
+from bayes_decisions.inference.quadrature.families import FAMILIES
+from bayes_decisions.inference.quadrature.lattices import spread
+from bayes_decisions.inference.quadrature.pieces import Law, Piece, Plain
 from bayes_decisions.inference.row_blocks import Block
 from bayes_decisions.inference.sampling.forward import Inputs, Step, draw_steps
 from bayes_decisions.inference.sampling.streams import stream
 
-
-def parameter_program(graph: ModelGraph, family: str, only: Collection[int] | None = None) -> Program:
-    """The parameters of the target's distribution, with its shape and one more axis: of length 1, or classes."""
-    node, shape = graph.random(graph.target).owner, graph.training(graph.target).shape
-    formulas = {}
-    for place, param in enumerate(node.op.dist_params(node)):
-        if family == "CategoricalRV":
-            formulas[str(place)] = pt.broadcast_to(param, (*shape, graph.example(param).shape[-1]))
-        elif only is None or place in only:
-            formulas[str(place)] = pt.broadcast_to(param, shape)[..., None]
-    return graph.per_row(formulas, latent=True)
+#: A rule needs this many nodes.
+_FEWEST_NODES = 8
 
 
 def pilot(rows: Rows, most_draws: int, most_rows: int) -> tuple[Inputs, Block]:
@@ -46,84 +39,160 @@ def draw_offsets(block: Block, ndim: int) -> Array:
 
 @dataclass(frozen=True)
 class Quadrature:
-    """Nodes from the parameters of a known distribution. Results are (draw, row, *own, action, replicate)."""
+    """Nodes from the parameters of a law, piece after piece. Results are (draw, row, *own, action, replicate)."""
 
     target: str
-    family_name: str
+    law: Law
     program: Program
     settings: list[Setting]
-    count: int = 0
-    #: If not 0, a row of counts uses this many nodes, or as many more of `count` as it needs.
+    #: The number of nodes of each piece.
+    counts: tuple[int, ...] = ()
+    #: If not 0, a row of counts uses this many nodes, or as many more of its piece's as it needs.
     fewest: int = 0
 
     @property
-    def family(self) -> Family:
-        return FAMILIES[self.family_name]
+    def count(self) -> int:
+        return sum(self.counts)
+
+    @property
+    def discrete(self) -> bool:
+        return all(FAMILIES[part].discrete for part in self.law.parts)
 
     def __call__(self, inputs: Inputs, block: Block) -> Inputs:
-        rules = [self._nodes(inputs | setting, block) for setting in self.settings]
+        with np.errstate(all="ignore"):
+            rules = [self._nodes(inputs | setting, block) for setting in self.settings]
         outcome, weight = (_by_action(parts) for parts in zip(*rules, strict=True))
         return {"outcome": outcome, "weight": weight}
 
-    def nodes_needed(self, rows: Rows, own: int) -> int:
-        """The most nodes that any row of a discrete outcome needs, with `own` values in a row."""
-        draws, step, needed = spread(rows.posterior.size, TRIAL_DRAWS), max(1, 2**13 // own), 2
-        for start in range(0, rows.size, step):
-            for setting in self.settings:
-                params, valid = self._parameters(rows.inputs(draws, slice(start, start + step)) | setting)
-                if self.family.sizes is None:
-                    return 2 if self.family_name == "BernoulliRV" else params[0].shape[-1]
-                with np.errstate(all="ignore"):
-                    wanted, whole = self.family.sizes(*params)
-                sizes = np.fmin(np.maximum(wanted, self.fewest), whole)
-                needed = max(needed, int(np.max(sizes, where=valid.all(axis=0), initial=0)))
-        return needed
+    def sized(self, rows: Rows, own: int, usual: int, asked: int | None) -> "Quadrature":
+        """This with `asked` nodes in all, or else as many as the rows need, which have `own` values each."""
+        with np.errstate(all="ignore"):
+            pieces = self._pieces(pilot(rows, 1, 1)[0] | self.settings[0])
+        counts = [self._fixed_count(piece, asked or usual) for piece in pieces]
+        free = [place for place, count in enumerate(counts) if not count]
+        each = usual if len(free) < 2 or self.discrete else 2 * math.ceil(usual / 4)
+        if asked is not None and free:
+            # Several pieces take what each needs at least, even if that is more than was asked for.
+            spare = check_nodes(asked) if len(counts) == 1 else max(asked - sum(counts), _FEWEST_NODES * len(free))
+            sizes = [(spare + place) // len(free) for place in range(len(free))]
+        elif self.discrete and free:
+            sizes = replace(self, fewest=each)._most_needed(rows, own, free)
+        else:
+            sizes = [each] * len(free)
+        for place, size in zip(free, sizes, strict=True):
+            counts[place] = size
+        return replace(self, counts=tuple(counts), fewest=each if asked is None else 0)
 
-    def _rule(self, offset: Array, params: list[Array]) -> Rule:
-        """Each row of counts takes the nodes that it would take alone, and leaves the rest without weight."""
-        if not self.fewest or self.family.sizes is None:
-            return self.family.nodes(offset, self.count, params)
-        used = np.minimum(np.maximum(self.family.sizes(*params)[0][..., 0], self.fewest), self.count)
-        if (used == self.count).all():
-            return self.family.nodes(offset, self.count, params)
-        values, weight = np.zeros((2, len(offset), *used.shape, self.count))
-        for count in np.unique(used):
-            chosen = used == count
-            some = [param[:, chosen] for param in np.broadcast_arrays(*params)]
-            nodes, weight[:, chosen, :count] = self.family.nodes(offset.reshape(-1, 1), int(count), some)
-            values[:, chosen, :count], values[:, chosen, count:] = nodes, nodes[..., -1:]
-        return values, weight
+    def _fixed_count(self, piece: Piece, total: int) -> int:
+        """The number of nodes of a point or of classes; 0 for a piece that takes any number."""
+        if piece.distribution is pm.DiracDelta:
+            return 1 if self.discrete else 2 * max(2, total // 32)
+        listed = piece.family.discrete and piece.family.sizes is None
+        return piece.nodes(np.zeros(1), 0)[0].size if listed else 0
 
-    def _parameters(self, inputs: Inputs) -> tuple[list[Array], np.ndarray]:
+    def _most_needed(self, rows: Rows, own: int, places: list[int]) -> list[int]:
+        draws, step = spread(rows.posterior.size, TRIAL_DRAWS), max(1, 2**13 // own)
+        most = np.zeros(len(places), int)
+        for start, setting in itertools.product(range(0, rows.size, step), self.settings):
+            with np.errstate(all="ignore"):
+                pieces = self._pieces(rows.inputs(draws, slice(start, start + step)) | setting)
+                most = np.maximum(most, [self._needed(pieces[place]).max() for place in places])
+        return most.tolist()
+
+    def _needed(self, piece: Piece) -> np.ndarray:
+        """The nodes that each row of counts takes, whatever the other rows are."""
+        wanted, whole = piece.sizes()
+        needed = np.nan_to_num(np.fmin(np.maximum(wanted, self.fewest), whole)[..., 0], posinf=0)
+        return np.maximum(needed, 2 * _FEWEST_NODES).astype(int)
+
+    def _pieces(self, inputs: Inputs) -> list[Piece]:
         try:
-            params = [np.ascontiguousarray(value[0], dtype=float) for value in self.program.run(inputs).values()]
+            results = self.program.run(inputs)
         except IndexError as error:
             raise InputError(
                 f"data or actions has a value from which the model computes an index that does not exist: {error}."
             ) from error
-        valid = self.family.valid(*params)
-        for param in params:
-            valid = valid & np.isfinite(param)
-        return params, valid
+        return self.law.pieces({name: np.ascontiguousarray(value[0], dtype=float) for name, value in results.items()})
 
     def _nodes(self, inputs: Inputs, block: Block) -> Rule:
-        params, valid = self._parameters(inputs)
-        if not valid.all():
-            raise ModelError(
-                f"the distribution of {self.target!r} has a parameter outside its domain in "
-                f"{_rows_where(~valid, block.labels)}, such as a negative scale or rate. Check the data and the "
-                "actions there, or give the model a link that keeps the parameter valid."
-            )
-        with np.errstate(all="ignore"):
-            values, weight = self._rule(draw_offsets(block, valid.ndim - 1), params)
-        values = np.broadcast_to(values, np.broadcast_shapes(values.shape, (*valid.shape[:-1], 1)))
-        ends = np.abs(values[..., [0, -1]])
-        if not (fit := ends < (LARGEST_COUNT if self.family.discrete else np.inf)).all():
+        pieces = self._pieces(inputs)
+        for piece in pieces:
+            if piece.share is not None:
+                self._check_domain(piece.share, block)
+        offset = draw_offsets(block, pieces[0].params[0].ndim - 1)
+        rules = [self._rule(piece, offset, count, block) for piece, count in zip(pieces, self.counts, strict=True)]
+        return rules[0] if len(rules) == 1 else _joined(rules, self.counts)
+
+    def _rule(self, piece: Piece, offset: Array, count: int, block: Block) -> Rule:
+        """One piece's nodes. Each row of counts takes those that it would take alone, and the rest have no weight."""
+        used = np.minimum(self._needed(piece), count) if self.fewest and piece.family.sizes else np.array(count)
+        if used.min() == used.max():
+            values, weight = _padded(piece.nodes(offset, int(used.min())), count)
+        else:
+            values, weight = np.empty((2, len(offset), *used.shape, count))
+            for size in np.unique(used):
+                rule = piece.rows(used == size).nodes(offset.reshape(-1, 1), int(size))
+                values[:, used == size], weight[:, used == size] = _padded(rule, count)
+        if piece.distribution is pm.DiracDelta:
+            return values, weight
+        values = np.broadcast_to(values, np.broadcast_shapes(values.shape, (*offset.shape, 1)))
+        if not (fit := np.abs(values[..., [0, -1]]) < (LARGEST_COUNT if self.discrete else np.inf)).all():
+            if piece.limits is not None:
+                self._check_domain(weight[..., :1], block)
             raise ModelError(
                 f"the outcomes of {self.target!r} overflow in {_rows_where(~fit, block.labels)}. Check that the "
                 "data there are on the scale of the training data."
             )
+        self._check_domain(weight[..., :1], block)
         return values, weight
+
+    def _check_domain(self, shares: Array, block: Block) -> None:
+        if np.isnan(shares).any():
+            examples = "a negative scale or rate"
+            if not isinstance(self.law, Plain):
+                examples += ", weights that do not sum to 1, or limits with almost none of it between them"
+            raise ModelError(
+                f"the distribution of {self.target!r} has a parameter outside its domain in "
+                f"{_rows_where(np.isnan(shares), block.labels)}, such as {examples}. Check the data and the "
+                "actions there, or give the model a link that keeps the parameter valid."
+            )
+
+
+def check_nodes(count: int) -> int:
+    """`count`, if a rule can do with that many nodes."""
+    if count < _FEWEST_NODES:
+        raise InputError(
+            f"replicates is {count}, but quadrature needs at least {_FEWEST_NODES} nodes. For a few samples, "
+            "pass method='random'."
+        )
+    return count
+
+
+def _padded(rule: Rule, count: int) -> Rule:
+    """A rule with its last value repeated, without weight, up to `count` nodes."""
+    values, weight = rule
+    if (used := weight.shape[-1]) == count:
+        return rule
+    padded = np.empty((2, *weight.shape[:-1], count))
+    padded[0, ..., :used], padded[0, ..., used:] = values, values[..., -1:]
+    padded[1, ..., :used], padded[1, ..., used:] = weight, 0
+    return padded[0], padded[1]
+
+
+def _joined(rules: list[Rule], counts: tuple[int, ...]) -> Rule:
+    """The pieces' nodes in a row. An infinite limit of censoring holds nothing, and takes its neighbour's value."""
+    cells = np.broadcast_shapes(*(array.shape[:-1] for rule in rules for array in rule))
+    values, weight = np.empty((2, *cells, sum(counts)))
+    places = [slice(end - count, end) for end, count in zip(itertools.accumulate(counts), counts, strict=True)]
+    for place, rule in zip(places, rules, strict=True):
+        values[..., place], weight[..., place] = rule
+    for place in places[1:]:
+        endless = values[..., place.start] == np.inf
+        values[endless, place] = values[endless, place.start - 1, None]
+    for place in places[-2::-1]:
+        endless = values[..., place.start] == -np.inf
+        values[endless, place] = values[endless, place.stop, None]
+    return values, weight
 
 
 @dataclass(frozen=True)

@@ -6,21 +6,22 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.traversal import ancestors
+from pytensor.scan.op import Scan
 from pytensor.tensor.random.op import RandomVariable
 
 from bayes_decisions.inference.model import symbolic
 from bayes_decisions.inference.model.graph import ModelGraph
 from bayes_decisions.inference.quadrature import counts
-from bayes_decisions.inference.quadrature.families import family_name
+from bayes_decisions.inference.quadrature.families import distribution_of
 
-_COUNTS = {"PoissonRV": counts.POISSON, "BinomialRV": counts.BINOMIAL, "NegBinomialRV": counts.NEGATIVE_BINOMIAL}
+_COUNTS = {pm.Poisson: counts.POISSON, pm.Binomial: counts.BINOMIAL, pm.NegativeBinomial: counts.NEGATIVE_BINOMIAL}
 _MOST_TRIES = 10_000
 
 
 def sampler(graph: ModelGraph, name: str) -> Any:
     """The random variable `name`, with the parts that PyMC draws slowly or in a loop written otherwise."""
     variable = graph.random(name)
-    if getattr(variable.owner.op, "name", None) == "multivariate_normal":
+    if type(variable.owner.op) is pm.MvNormal.rv_type:
         # Written out, a covariance is factored once for all the rows that share it.
         mean, covariance = graph.parameters(name)
         noise = pm.Normal.dist(size=(*graph.training(name).shape, 1))
@@ -30,11 +31,11 @@ def sampler(graph: ModelGraph, name: str) -> Any:
 
 
 def _is_drawn_in_a_loop(variable: Any) -> bool:
-    op = getattr(variable.owner, "op", None)
-    if not isinstance(getattr(op, "base_rv_op", None), RandomVariable) or variable.index:
+    op: Any = getattr(variable.owner, "op", None)
+    if not isinstance(op, pm.Truncated.rv_type) or not isinstance(op.base_rv_op, RandomVariable) or variable.index:
         return False
     inner = ancestors(variable.owner.op.inner_outputs)
-    return any(part.owner is not None and type(part.owner.op).__name__ == "Scan" for part in inner)
+    return any(part.owner is not None and isinstance(part.owner.op, Scan) for part in inner)
 
 
 class _Truncated(RandomVariable):
@@ -53,7 +54,7 @@ class _Truncated(RandomVariable):
 
     def rng_fn(self, rng: np.random.Generator, *args: Any) -> np.ndarray:
         *params, lower, upper, size = args
-        if (count := _COUNTS.get(family_name(self.base) or "")) is not None:
+        if (count := _COUNTS.get(distribution_of(self.base))) is not None:
             return _truncated_counts(count, rng.random(size), lower, upper, [p.astype(float) for p in params])
         values = np.array(self.base.rng_fn(rng, *params, size))
         todo = np.nonzero((values < lower) | (values > upper))
