@@ -9,11 +9,13 @@ import xarray as xr
 
 from bayes_decisions.errors import ModelError, listing, warn
 from bayes_decisions.inference.model.graph import ModelGraph
+from bayes_decisions.inference.model.interventions import warn_of_stale_values
 from bayes_decisions.inference.model.joint_density import Density, joint_density
 from bayes_decisions.inference.model.missing import describe_gaps
 from bayes_decisions.inference.model.new_rows import Rows, place_of
-from bayes_decisions.inference.model.posterior import read_posterior
+from bayes_decisions.inference.model.posterior import Posterior, read_posterior
 from bayes_decisions.inference.model.preparing import prepare
+from bayes_decisions.inference.model.single_values import as_one_row, drawn_classes
 from bayes_decisions.inference.model.target_values import (
     MASS_TOLERANCE,
     as_candidates,
@@ -23,7 +25,7 @@ from bayes_decisions.inference.model.target_values import (
 )
 from bayes_decisions.inference.row_blocks import Block, Output, evaluate_blocks
 from bayes_decisions.inputs.labels import label_array
-from bayes_decisions.inputs.names import STATE
+from bayes_decisions.inputs.names import DIVERGENCES, STATE
 
 
 def predict_proba(
@@ -57,10 +59,10 @@ def predict_proba(
     idata : InferenceData, DataTree, Dataset or dict
         Its posterior, a Dataset of draws, or point values of its free variables.
     target : str
-        The name of the observed label, which has finitely many values.
+        The name of the label, which has finitely many values. It may be unobserved, as a mixture's cluster is.
     data : DataFrame or mapping, optional
         New rows (NumPy, pandas or xarray) by the name of an observed variable or a ``pm.Data``. A NaN in a
-        feature is marginalised. By default, the training rows.
+        feature is marginalised. A DataFrame may have further columns. By default, the training rows.
     training : DataFrame or mapping, optional
         What the model was built from. A plain array in the model that equals one of its columns takes that
         column's name and new values. ``attrs["matches"]`` lists these columns.
@@ -107,11 +109,19 @@ def predict_proba(
     array([0.5  , 0.881])
     """
     call = prepare(model, [target], data, training=training, same_rows=same_rows)
-    graph = ModelGraph(call.model, read_posterior(idata), call.targets[0], given=call.data)
-    joint = joint_density(graph, call.data)
-    rows = joint.bind(call.data, coords, random_seed=random_seed)
-    values = target_values(joint, rows)
-    labels = state_labels(graph, values, states)
+    posterior, (target,) = read_posterior(idata), call.targets
+    drawn = drawn_classes(call.model, posterior, target) if call.data.keeps_parameters and not call.data else None
+    try:
+        graph = ModelGraph(call.model if drawn else as_one_row(call.model, target), posterior, target, call.data)
+        joint = joint_density(graph, call.data)
+        rows = joint.bind(call.data, coords, random_seed=random_seed)
+        values = target_values(joint, rows)
+    except ModelError:
+        if drawn is None:
+            raise
+        return _from_draws(*drawn, state_labels(call.model, target, drawn[1], states), posterior)
+    labels = state_labels(call.model, target, values, states)
+    warn_of_stale_values(graph, joint.programs, call.data)
 
     kernel = _BayesRule(joint.density, graph.target, as_candidates(graph, values), has_known_values(graph))
     outputs = {"probability": Output((STATE,), values.shape)}
@@ -126,6 +136,13 @@ def predict_proba(
     if (gaps := describe_gaps(joint.parts, rows)) is not None:
         result = result.assign_coords(missing=(rows.dim, gaps))
     return result.assign_coords({STATE: label_array(labels)}).assign_attrs(call.attrs)
+
+
+def _from_draws(draws: xr.DataArray, values: np.ndarray, labels: list[Any], posterior: Posterior) -> xr.Dataset:
+    """Where Bayes' theorem does not apply row by row, a drawn class is certain under its own draw."""
+    attrs = {DIVERGENCES: posterior.divergences}
+    probability = (draws == xr.DataArray(values, {STATE: label_array(labels)})).astype(float)
+    return xr.Dataset({"probability": probability.assign_attrs(attrs)}, attrs=attrs)
 
 
 @dataclass(frozen=True)

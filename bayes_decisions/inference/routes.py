@@ -19,7 +19,9 @@ from bayes_decisions.inference.model.interventions import (
     check_effect,
     check_new_groups,
     find_copies,
+    rows_of_actions,
     set_inputs,
+    warn_of_stale_values,
 )
 from bayes_decisions.inference.model.joint_density import Joint, joint_density
 from bayes_decisions.inference.model.new_data import NewData
@@ -89,6 +91,10 @@ def choose_route(graph: ModelGraph, request: Request) -> Route:
     """Bayes' theorem where a known variable depends on the target; otherwise the model run forwards."""
     given = {graph.slot(name) for name in data_names(graph.model, request.data)}
     effects = descendants(graph, guards.label_inputs(graph)).intersection(graph.observed) - {graph.target}
+    if graph.is_latent:
+        if request.options or not (effects & given if request.data.is_given else effects):
+            raise ModelError(f"the target {graph.target!r} is not observed, and data gives none of its effects.")
+        return _conditioned(joint_density(graph, request.data), request)
     if effects and not request.options:
         if (joint := joint_density(graph, request.data)).informative:
             return _conditioned(joint, request)
@@ -175,15 +181,18 @@ def _bind(plan: Plan, programs: Sequence[Program], request: Request) -> tuple[Ro
     supplied = [name for name in (*plan.drawn, *plan.kept, *plan.actions) if name != graph.target]
     gaps = [step.name for step in plan.steps if step.fills_gaps]
     supplied = [name for name in supplied if name not in gaps]
+    n = rows_of_actions(graph, programs, request.options)
     rows = bind_rows(
-        graph, programs, request.data, request.coords, supplied=supplied, may_be_missing=gaps, n=1, random_seed=seed
+        graph, programs, request.data, request.coords, supplied=supplied, may_be_missing=gaps, n=n, random_seed=seed
     )
     _check_whole_gaps(graph, gaps, rows)
     check_new_groups(graph, programs, plan.changed, rows)
     redrawn = plan.keep_known_rows(rows, request.data.same_rows)
     plan.check_evidence(set(plan.known) - plan.changed)
     warn_of_redrawn(graph, request.data, rows, redrawn)
-    return rows, bind_actions(graph, programs, request.options, request.coords, rows)
+    if not plan.actions:
+        warn_of_stale_values(graph, programs, request.data)
+    return rows, bind_actions(graph, programs, request.options, request.coords, rows, request.data)
 
 
 def _check_bystanders(plan: Plan, programs: Sequence[Program]) -> None:

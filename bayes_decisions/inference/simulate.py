@@ -20,7 +20,6 @@ from bayes_decisions.inference.model.new_rows import bind_rows, check_plain_arra
 from bayes_decisions.inference.model.posterior import Posterior, read_posterior
 from bayes_decisions.inference.model.preparing import prepare
 from bayes_decisions.inference.model.target_values import as_candidates, target_values
-from bayes_decisions.inference.model.variables import check_not_imputed
 from bayes_decisions.inference.row_blocks import Block, Output, evaluate_blocks
 from bayes_decisions.inference.sampling.forward import (
     Inputs,
@@ -229,10 +228,7 @@ class ClassSimulation:
 
 def _observed(model: Any) -> dict[str, int]:
     """The model's observed variables, with the number of axes of each."""
-    names = {variable.name: variable.ndim for variable in model.root.observed_RVs}
-    for name in names:
-        check_not_imputed(model.root, name)
-    return names
+    return {variable.name: variable.ndim for variable in model.root.observed_RVs}
 
 
 def _plan(graph: ModelGraph, axes: Mapping[str, int]) -> Plan:

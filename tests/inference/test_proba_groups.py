@@ -213,7 +213,7 @@ def test_warnings_about_new_groups():
         ([0, 3], None, "is 3 in row 1.*coords"),
         ([0, -1], None, "is -1 in row 1"),
         ([0.5], None, "is 0.5 in row 0"),
-        ([np.nan], None, "is nan in row 0"),
+        ([np.nan], None, r"missing \(NaN\) in row 0"),
         ([3], ["east"], "code from 0 to 0"),
         (["wset"], None, "Did you mean 'west'"),
         ([0], ["east", "east"], "repeats"),

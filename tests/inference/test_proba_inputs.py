@@ -118,7 +118,6 @@ def test_states(states, labels):
     ("change", "match"),
     [
         ({"target": "Y"}, "observed variables are .*Did you mean 'y'"),
-        ({"target": "mu"}, "must name an observed variable"),
         ({"model": TRACE}, "must be a pm.Model"),
         ({"data": NEW}, "must map names"),
         ({"data": DATA | {"zz": NEW_Z}}, "names 'zz'.*Did you mean 'z'"),

@@ -213,29 +213,10 @@ def test_several_labels_in_a_row():
     refuses(model, [], None, "one label a row")
 
 
-@pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
-@pytest.mark.parametrize("rows", [3, None])
-@pytest.mark.parametrize("gap", ["x", "y"])
-def test_imputed_training_data(gap, rows):
-    values = {"x": X, "y": Y}
-    values[gap] = np.ma.masked_array(values[gap], np.arange(N) == 2)
-    with pm.Model() as model:
-        y = pm.Bernoulli("y", 0.5, observed=values["y"])
-        pm.Normal("x", pm.Normal("mu", shape=2)[y], observed=values["x"])
-    refuses(model, ["x"], rows, f"values of '{gap}' have gaps")
-
-
 def test_the_inner_model_of_bambi():
     with pm.Model(coords={"__obs__": range(N)}) as model:
         pm.Bernoulli("y", logit_p=pm.Normal("b") * (X - X.mean()), observed=Y, dims="__obs__")
     refuses(model, [], None, r"Bambi's model\.predict")
-
-
-def test_minibatches():
-    with pm.Model() as model:
-        x, y = pm.Minibatch(X, Y * 1.0, batch_size=5)
-        pm.Bernoulli("y", logit_p=pm.Normal("b") * x, observed=y, total_size=N)
-    refuses(model, [], None, "Minibatch")
 
 
 @pytest.mark.parametrize("dim", ["sample", "state"])

@@ -86,3 +86,14 @@ def test_a_change_that_the_model_does_not_read_is_warned_of():
     old = PLAYERS.assign(years=PLAYERS.age * 5 + 30)
     with pytest.warns(bd.DecisionWarning, match=r"data changes \['years'\]"):
         bd.predict_outcomes(players(plain), DRAWN, "hits", old.assign(years=40), training=old, same_rows=True)
+
+
+@pytest.mark.parametrize("follower", ["a plain array", "'level'"])
+def test_what_follows_from_a_change_and_stays_is_warned_of(follower):
+    price = rng.uniform(1, 2, 20)
+    with pm.Model() as model:
+        x = pm.Data("price", price)
+        level = pm.Normal("level", x) if follower == "'level'" else np.log(price)
+        pm.Normal("y", x + level, observed=price[::-1])
+    with pytest.warns(bd.DecisionWarning, match=f"{follower}, which follows from it, stays"):
+        bd.predict_outcomes(model, {"level": price}, "y", {"price": 3}, same_rows=True)

@@ -94,7 +94,8 @@ def bayes_risk(
     matrix = LossMatrix(loss)
     simulation = ClassSimulation(model, posterior, target, training)
     like = xr.DataArray(np.zeros(posterior.shape), posterior.coords, posterior.dims, "bayes_risk")
-    table = _loss_table(matrix, state_labels(simulation.graph, simulation.values, states), like)
+    labels = state_labels(simulation.graph.model, simulation.graph.target, simulation.values, states)
+    table = _loss_table(matrix, labels, like)
 
     def least_risk(probabilities: np.ndarray, draws: np.ndarray) -> np.ndarray:
         return (table[draws] @ probabilities.swapaxes(0, 1)).min(axis=1)

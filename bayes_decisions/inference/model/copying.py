@@ -84,6 +84,12 @@ def copy_model(
     return copy
 
 
+def parts_of(model: Any) -> list[Any]:
+    """All the formulas of a model: its variables, and their observed values."""
+    values = [model.rvs_to_values[rv] for rv in model.observed_RVs]
+    return [*model.basic_RVs, *model.deterministics, *model.potentials, *values]
+
+
 def unused_name(model: Any, name: str, taken: Collection[str] = ()) -> str:
     """`name` for new data, marked as a column if the model has a variable or a dim of that name."""
     while name in model.named_vars or name in model.dim_lengths or name in taken:

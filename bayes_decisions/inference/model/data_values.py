@@ -10,6 +10,7 @@ import xarray as xr
 
 from bayes_decisions.errors import InputError, listing, plain, suggestion
 from bayes_decisions.inference.model.posterior import Axis, is_unlabelled
+from bayes_decisions.inputs.labels import reordering, same_labels
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ def borrow_labels(
     named = list(axes)
     for have, may_be_rows in _indexes(value, len(axes), row_dim):
         places = [at for at, axis in enumerate(axes) if axis.labels is None and axis.size == len(have)]
-        if not places or any(axis.labels is not None and set(axis.labels) == set(have) for axis in axes):
+        if not places or any(axis.labels is not None and same_labels(axis.labels, have) for axis in axes):
             continue
         if not (same := _alike(have, {dim: own for dim, own in coords.items() if own and dim != row_dim})):
             continue
@@ -51,7 +52,7 @@ def _alike(have: pd.Index, coords: Mapping[str, Any]) -> dict[str, tuple[Any, ..
     """The coords with the labels `have`; failing that, those with most of them in other places, as after a typo."""
     fit = {dim: tuple(own) for dim, own in coords.items() if len(own) == len(have)}
     fit = {dim: own for dim, own in fit.items() if not is_unlabelled(pd.Index(own))}
-    if (same := {dim: own for dim, own in fit.items() if set(own) == set(have)}) or have.dtype.kind in "iuf":
+    if (same := {dim: own for dim, own in fit.items() if same_labels(pd.Index(own), have)}) or have.dtype.kind in "iuf":
         return same
     return {
         dim: own
@@ -166,7 +167,7 @@ def _rows_down(name: str, frame: pd.DataFrame, axis: Axis) -> pd.DataFrame:
     """A frame for a variable that has its rows last, which users may lay out in either way."""
     fits = [len(index) == axis.size for index in frame.axes]
     if all(fits) and axis.labels is not None:
-        fits = [set(index) == set(axis.labels) for index in frame.axes]
+        fits = [same_labels(index, axis.labels) for index in frame.axes]
     if frame.shape == (axis.size, axis.size) and frame.size > 1 and fits[0] == fits[1]:
         raise InputError(
             f"data[{name!r}] is a square DataFrame and the model has its rows on the last axis, so the rows could "
@@ -198,7 +199,7 @@ def _find_dim(array: xr.DataArray, axis: Axis) -> Any:
     if axis.labels is None or is_unlabelled(axis.labels):
         return None
     labelled = (dim for dim in array.dims if dim in array.indexes and array.sizes[dim] == axis.size)
-    return next((dim for dim in labelled if set(array.indexes[dim]) == set(axis.labels)), None)
+    return next((dim for dim in labelled if same_labels(array.indexes[dim], axis.labels)), None)
 
 
 def _match(name: str, values: np.ndarray, indexes: Sequence[Any], axes: Sequence[Axis]) -> np.ndarray:
@@ -207,8 +208,9 @@ def _match(name: str, values: np.ndarray, indexes: Sequence[Any], axes: Sequence
         want = axis.labels
         if have is None or want is None or have.equals(want):
             continue
-        if have.is_unique and set(have) == set(want):
-            values = values.take(have.get_indexer(want), axis=place)
+        if same_labels(have, want):
+            order = reordering(have, want, f"data[{name!r}]", axis.dim, "the model")
+            values = values if order is None else values.take(order, axis=place)
         elif not is_unlabelled(have) and not is_unlabelled(want):
             raise InputError(f"data[{name!r}] {_difference(have, want)}; along {axis.dim!r} the model has "
                              f"{listing(want)}. Give exactly those, in any order.")  # fmt: skip

@@ -25,7 +25,7 @@ from bayes_decisions.inference.engine import (
 )
 from bayes_decisions.inference.model import symbolic
 from bayes_decisions.inference.model.posterior import Axis, Posterior
-from bayes_decisions.inference.model.variables import check_not_bambi, check_not_minibatched, check_target, full_name
+from bayes_decisions.inference.model.variables import check_not_bambi, check_target, full_name, is_custom
 from bayes_decisions.inputs.names import OBS
 
 #: Training rows on which each one-row formula is compared with the whole model's.
@@ -69,6 +69,11 @@ class ModelGraph:
         self.formula_terms: dict[str, Term] = {}
         self._given = {self.target, *given}
         self._read_observations()
+        #: Whether the target has no observed values. It then counts as observed, with those of one draw.
+        self.is_latent: bool = self.target in self.free
+        if self.is_latent:
+            self._observe_target()
+        self._examples[self.target] = filled(self.training(self.target))
         self.row_dim: str = self.dims(self.target)[0] or OBS
         self._follow_set_data()
         self.n_rows: int = len(self.training(self.target))
@@ -178,7 +183,6 @@ class ModelGraph:
     def log_density(self, name: str) -> Any:
         """The log-density of each element of a variable, given its parents."""
         if name not in self._densities:
-            check_not_minibatched(self.model, name)
             value = pt.tensor_copy(self.value(name))
             try:
                 with symbolic.without_compiling():
@@ -192,7 +196,7 @@ class ModelGraph:
     def reads(self, name: str) -> set[str]:
         """The inputs whose values the distribution of `name` depends on."""
         variable = self.model.named_vars[name]
-        if name in self.observed and "CustomDist" in type(variable.owner.op).__name__:
+        if name in self.observed and is_custom(variable):
             try:
                 return self.inputs_of([self.log_density(name)], stop=[self._densities[name][1]])
             except ModelError:
@@ -231,8 +235,9 @@ class ModelGraph:
         if latents := [name for name in cut.row_axes if name in self.free and name not in latents_allowed]:
             raise ModelError(
                 f"the free variables {listing(latents)} have a value for each training row, and none for a "
-                "new one. Integrate them out of the model: use pm.Mixture for a latent class, pm.StudentT or "
-                "pm.NegativeBinomial for extra noise, pm.MvNormal for latent factors."
+                "new one. For the training rows, pass same_rows=True. For new rows, integrate them out of the "
+                "model: use pm.Mixture for a latent class, pm.StudentT or pm.NegativeBinomial for extra noise, "
+                "pm.MvNormal for latent factors."
             )
         program = Program(cut, {name: axis for name, (_, axis) in pairs.items()})
         if not program.is_random and not self._agrees(program, roots):
@@ -269,11 +274,17 @@ class ModelGraph:
             self.tracer.aliases[formula] = self.tracer.cast(self._input(name), self.tracer.kind(formula))
             self._lowering = Lowering(self.tracer, self._leaf)
 
+    def _observe_target(self) -> None:
+        is_drawn = self.target in self.posterior.variables
+        self._examples[self.target] = self.training(self.target) if is_drawn else self.example(self.random(self.target))
+        self.free.remove(self.target)
+        self.observed.append(self.target)
+
     def _with_own_total(self, name: str, value: Any) -> Any:
         """The random variable, where a multinomial's ``n=counts.sum(axis=1)`` in NumPy becomes each row's own sum."""
         variable = self.random(name)
         node = variable.owner
-        if name not in self.observed or type(node.op).__name__ not in ("MultinomialRV", "DirichletMultinomialRV"):
+        if name not in self.observed or not isinstance(node.op, pm.Multinomial | pm.DirichletMultinomial):
             return variable
         n = node.op.dist_params(node)[0]
         fixed, totals = self.term(n), self.training(name).sum(axis=-1)

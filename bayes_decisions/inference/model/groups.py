@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pymc.distributions.transforms import _default_transform
 
 from bayes_decisions.errors import InputError, ModelError, listing, plain, suggestion, warn
 from bayes_decisions.inference.engine import (
@@ -26,6 +25,9 @@ from bayes_decisions.inference.engine import (
 from bayes_decisions.inference.model.data_values import as_numbers, borrow_labels, read_whole
 from bayes_decisions.inference.model.graph import ModelGraph
 from bayes_decisions.inference.model.lookups import Lookup, find_lookups
+from bayes_decisions.inference.model.variables import is_default_transform
+
+_AS_LABELS = "To name the groups by their labels, give those as a pd.Categorical."
 
 
 @dataclass(frozen=True)
@@ -66,27 +68,54 @@ class Groups:
             self._check_dim(dim)
 
     def encode(self, name: str, values: np.ndarray, rows: pd.Index) -> np.ndarray:
-        """Group codes or labels as positions in the model's tables; other data as it is."""
+        """Group codes or labels as positions in the model's tables; other data, and any gaps, as they are."""
         lookups = [lookup for lookup in self._lookups if lookup.codes == name]
         if not lookups:
             return values
-        dim = next((lookup.dim for lookup in lookups if lookup.dim), None)
+        gaps = pd.isna(values)
+        if gaps.all():
+            return np.full(values.shape, np.nan)
+        if gaps.any():
+            return np.where(gaps, np.nan, self.encode(name, np.where(gaps, values[~gaps][0], values), rows))
+        dim, labels = self._labels(name)
         levels = self._levels.get(dim or "")
-        labels = levels.asked if levels else self._graph.labels(dim)
         if labels is not None and self._are_labels(name, values, labels):
             return self._find_labels(name, values, rows, str(dim), labels)
         values = as_numbers(name, values)
         size = len(levels.asked) if levels else min(lookup.size for lookup in lookups)
-        lowest = -size if self._graph.training(name).min() < 0 and not levels else 0
+        lowest = -size if np.nanmin(self._graph.training(name)) < 0 and not levels else 0
         wrong = (values < lowest) | (values >= size) | (values % 1 != 0)
         if wrong.any():
             place = np.argwhere(wrong)[0]
+            value = plain(values[tuple(place)])
+            example = f"coords={{{dim or 'group'!r}: [...]}}"
+            remedy = f"For a new group, list all the groups that the codes refer to: {example}."
+            remedy = _AS_LABELS if labels is not None and value in labels else remedy
             raise InputError(
-                f"data[{name!r}] is {plain(values[tuple(place)])} in row {plain(rows[place[0]])!r}, but it must "
-                f"be a code from 0 to {size - 1}{'' if labels is None else f', for {listing(labels)}'}. For a "
-                f"new group, list all the groups that the codes refer to: coords={{{dim or 'group'!r}: [...]}}."
+                f"data[{name!r}] is {value} in row {plain(rows[place[0]])!r}, but it must be a code from 0 to "
+                f"{size - 1}{'' if labels is None else f', for {listing(labels)}'}. {remedy}"
             )
         return levels.codes[values.astype(int)] if levels else values.astype(np.int64)
+
+    def warn_of_labels(self, name: str, values: np.ndarray, argument: str = "data") -> None:
+        """Warn where whole numbers, which are read as positions, are also labels of other groups."""
+        dim, labels = self._labels(name)
+        values = values[~pd.isna(values)]
+        if labels is None or labels.dtype.kind not in "iuf" or self._are_labels(name, values, labels):
+            return
+        codes = np.unique(as_numbers(name, values))
+        places = labels.get_indexer(codes)
+        if (places >= 0).all() and (places != codes).any():
+            code = int(codes[places != codes][0])
+            warn(
+                f"{argument}[{name!r}] is read as positions among the groups {listing(labels)} of {dim!r}, so {code} "
+                f"means the group {plain(labels[code])!r}, not the group {code}. {_AS_LABELS}"
+            )
+
+    def _labels(self, name: str) -> tuple[str | None, pd.Index | None]:
+        """The dim that `name` holds codes for, and the labels that they refer to."""
+        dim = next((lookup.dim for lookup in self._lookups if lookup.codes == name and lookup.dim), None)
+        return dim, self._levels[dim].asked if dim in self._levels else self._graph.labels(dim)
 
     def shared(self, name: str) -> np.ndarray:
         """A parameter, or data that is not per row, for the known groups."""
@@ -110,7 +139,7 @@ class Groups:
     def _are_labels(self, name: str, values: np.ndarray, labels: pd.Index) -> bool:
         """Text is never a code, and nor are pandas categories that the model has as labels."""
         dtype = getattr(self._given.get(name), "dtype", None)
-        if isinstance(dtype, pd.CategoricalDtype) and pd.Index(values.ravel()).isin(labels).all():
+        if isinstance(dtype, pd.CategoricalDtype) and pd.Index(values.ravel().tolist()).isin(labels).all():
             return True
         return values.dtype.kind in "OUST" and _has_text(values)
 
@@ -173,7 +202,8 @@ class Groups:
         values = read_whole(name, self._given[name], axes)
         if values.ndim:
             labels = pd.RangeIndex(len(values)) if axes[0].labels is None else axes[0].labels
-            values = self.encode(name, values, labels)
+            given, values = values, self.encode(name, values, labels)
+            self.warn_of_labels(name, given)
         values = as_numbers(name, values)
         if np.isnan(values).any():
             raise InputError(f"data[{name!r}] is NaN at position {np.argwhere(np.isnan(values))[0].tolist()}.")
@@ -298,10 +328,3 @@ def _used_otherwise(programs: Sequence[Program], lookups: list[Lookup]) -> list[
 
 def _has_text(values: np.ndarray) -> bool:
     return any(isinstance(value, str) for value in values.flat)
-
-
-def is_default_transform(transform: Any, variable: Any) -> bool:
-    """Whether `transform` only maps the support, which every draw from the prior is in."""
-    if type(transform).__name__ in ("LogTransform", "LogOddsTransform") and hasattr(variable.type, "dims"):
-        return True
-    return type(transform) is type(_default_transform(variable.owner.op, variable))

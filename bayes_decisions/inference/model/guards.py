@@ -8,8 +8,9 @@ import numpy as np
 
 from bayes_decisions.errors import ModelError, listing
 from bayes_decisions.inference.engine import Cut, Program, Term, ancestry, input_names
+from bayes_decisions.inference.model.data_values import first_values
 from bayes_decisions.inference.model.graph import ModelGraph
-from bayes_decisions.inference.model.variables import check_not_imputed
+from bayes_decisions.inference.model.variables import is_default_transform
 
 #: Rows, beyond one for each class, that must agree before a likeness to the target is not put down to chance.
 _BEYOND_CHANCE = 8
@@ -49,13 +50,25 @@ def check_latents(graph: ModelGraph) -> None:
     for name in graph.free:
         if graph.reads(name).isdisjoint(label_inputs(graph)):
             continue
-        check_not_imputed(graph.model, name)
-        if graph.row_axis(name) is not None:
+        if graph.is_latent and name not in graph.posterior.variables and not _is_read(graph, name):
+            continue
+        if graph.is_latent or graph.row_axis(name) is not None:
             raise ModelError(
                 f"the free variable {name!r} depends on {graph.target!r} and has a value for each training row, "
                 "but none for a new one. Integrate it out of the model, so that the features depend on "
                 f"{graph.target!r} directly."
             )
+    variable = graph.model.named_vars[graph.target]
+    transform = graph.model.rvs_to_transforms.get(variable)
+    if graph.is_latent and transform is not None and not is_default_transform(transform, variable):
+        raise ModelError(
+            f"the transform of {graph.target!r} restricts its prior, which its distribution does not say. Give it "
+            "a distribution that does, such as pm.Truncated."
+        )
+
+
+def _is_read(graph: ModelGraph, name: str) -> bool:
+    return any(name in graph.reads(other) for other in (*graph.free, *graph.observed))
 
 
 def check_features(graph: ModelGraph, program: Program, features: Iterable[str], given: set[str]) -> None:
@@ -71,7 +84,7 @@ def check_features(graph: ModelGraph, program: Program, features: Iterable[str],
         for name in reads - covariates - (given if graph.target in reads else set()):
             if name in program.constants:
                 if not any(np.array_equal(program.constants[name], array) for array in arrays):
-                    raise _plain_array(graph, feature)
+                    raise _plain_array(graph, feature, program.constants[name])
             elif name in graph.data and name in program.row_axes:
                 _check_copy(graph, feature, name, program.row_axes[name])
     for name in label_inputs(graph).intersection(program.row_axes) - {graph.target}:
@@ -94,7 +107,7 @@ def check_bystanders(graph: ModelGraph, names: Sequence[str]) -> None:
                 continue
             axis = term.shape.index(graph.n_rows)
             if term.op == "constant" and _follows_labels(graph, np.moveaxis(term.spec, axis, 0)):
-                raise _plain_array(graph, name)
+                raise _plain_array(graph, name, term.spec)
             # Rows sorted by class can be given their parameters by position, as in pt.repeat(mu, counts).
             laid_out = term.op in ("join", "reshape", "opaque") and input_names([term]) <= set(graph.free)
             if laid_out and _follows_labels(graph, np.moveaxis(graph.tracer.value(term), axis, 0)):
@@ -126,12 +139,12 @@ def _unlinked(graph: ModelGraph, names: list[str]) -> ModelError:
     )
 
 
-def _plain_array(graph: ModelGraph, feature: str) -> ModelError:
+def _plain_array(graph: ModelGraph, feature: str, values: np.ndarray) -> ModelError:
     return ModelError(
-        f"the density of {feature!r} uses a plain NumPy array with a value for each training row. If that is "
-        f"the labels or is computed from them, as in mu[y], the model hides how {feature!r} depends on "
-        f"{graph.target!r}: use the observed variable or its pm.Data instead. If it is a covariate or a group "
-        "index, wrap it in pm.Data."
+        f"the density of {feature!r} uses a plain NumPy array, {first_values(values)}, with a value for each "
+        f"training row. It could be computed from the labels, as in mu[y], and so hide how {feature!r} depends on "
+        f"{graph.target!r}. Pass training= a table that has it as a column. If it is computed from the labels, "
+        "compute it from the observed variable or its pm.Data instead."
     )
 
 

@@ -1,7 +1,7 @@
 """Reads ``actions=``, and refuses a model in which an action would have less than its true effect."""
 
 import itertools
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,16 +9,18 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayes_decisions.errors import InputError, ModelError, listing, suggestion, warn
+from bayes_decisions.errors import InputError, ModelError, listing, plain, warn
 from bayes_decisions.inference.engine import Program, input_names, key_of
-from bayes_decisions.inference.model.data_values import as_numbers, read_whole
+from bayes_decisions.inference.model.data_values import as_numbers, numbers_in, read_rows, read_whole
 from bayes_decisions.inference.model.graph import ModelGraph
 from bayes_decisions.inference.model.groups import Groups
 from bayes_decisions.inference.model.lookups import find_lookups
+from bayes_decisions.inference.model.new_data import NewData, not_in_model
 from bayes_decisions.inference.model.new_rows import Rows
+from bayes_decisions.inference.model.posterior import is_unlabelled
 from bayes_decisions.inference.model.variables import full_name
-from bayes_decisions.inference.sampling.forward import is_whole
-from bayes_decisions.inputs.labels import read_labels
+from bayes_decisions.inference.sampling.forward import descendants, is_whole
+from bayes_decisions.inputs.labels import read_labels, reordering, same_labels
 
 #: With fewer rows than this, only an exact copy is not put down to chance.
 _BEYOND_CHANCE = 12
@@ -27,8 +29,29 @@ _SAME, _MOST_COLUMNS = 1 - 1e-9, 2000
 
 #: For each variable that is set: its value under each label.
 Options = dict[str, dict[Any, Any]]
-#: The inputs that one action sets.
-Setting = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Setting(Mapping[str, np.ndarray | str]):
+    """The inputs that one action sets: ``inputs | setting`` are the inputs under that action.
+
+    A value that differs by row is itself among the inputs, so that it is cut into blocks with them. Here it is
+    given by its name there.
+    """
+
+    values_by_input: Mapping[str, np.ndarray | str]
+
+    def __getitem__(self, name: str) -> np.ndarray | str:
+        return self.values_by_input[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.values_by_input)
+
+    def __len__(self) -> int:
+        return len(self.values_by_input)
+
+    def __ror__(self, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return inputs | {name: inputs[value] if isinstance(value, str) else value for name, value in self.items()}
 
 
 @dataclass(frozen=True)
@@ -54,15 +77,14 @@ def read_options(model: Any, actions: Any) -> Options:
         root = model.root
         known = [v.name for v in (*root.data_vars, *root.basic_RVs, *root.deterministics)]
         if name not in known:
-            raise InputError(
-                f"actions names {name!r}, but the model's variables are {listing(known)}."
-                f"{suggestion(name, known) or ' A plain array in the model must become a pm.Data to be set.'}"
-            )
+            raise InputError(f"actions names {name!r}, {not_in_model(name, known)}")
         if not isinstance(values, Mapping) and isinstance(values, Iterable) and not isinstance(values, str):
             values = values if isinstance(values, set | frozenset) else list(np.asarray(values, dtype=object))
             if any(np.ndim(value) for value in values):
                 raise InputError(f"actions[{name!r}] holds arrays. Label them: {{{name!r}: {{label: array}}}}.")
         labels = read_labels(values, f"actions[{name!r}]")
+        if isinstance(getattr(actions[key], "dtype", None), pd.CategoricalDtype):
+            values = {label: pd.Categorical([label]) for label in labels}
         options[name] = dict(zip(labels, values.values() if isinstance(values, Mapping) else labels, strict=True))
     return options
 
@@ -77,40 +99,113 @@ def set_inputs(graph: ModelGraph, options: Options) -> list[str]:
     return slots
 
 
+def rows_of_actions(graph: ModelGraph, programs: Sequence[Program], options: Options) -> int:
+    """The number of rows where only the actions say what it is."""
+    for name, values in options.items():
+        axis = _row_axis(programs, graph.slot(name))
+        for value in values.values():
+            if axis is not None and np.ndim(value) == graph.training(name).ndim:
+                return int(np.shape(value)[axis])
+    return 1
+
+
 def bind_actions(
-    graph: ModelGraph, programs: Sequence[Program], options: Options, coords: Mapping[str, Any] | None, rows: Rows
+    graph: ModelGraph,
+    programs: Sequence[Program],
+    options: Options,
+    coords: Mapping[str, Any] | None,
+    rows: Rows,
+    data: NewData,
 ) -> Actions:
-    """The options as inputs of `programs`. Group codes and labels mean what they do in ``data``."""
+    """The options as inputs of `programs`; those that differ by row are added to `rows`.
+
+    Group codes and labels mean what they do in ``data``.
+    """
     if not options:
-        return Actions(None, [{}])
-    row_axes = {name: axis for program in programs for name, axis in program.row_axes.items()}
+        return Actions(None, [Setting({})])
     levels = {dim: pd.Index(list(labels)) for dim, labels in (coords or {}).items() if dim != rows.dim}
-    groups = Groups(graph, programs, levels, options, None)
-    slots = set_inputs(graph, options)
-    values = [
-        [_as_input(graph, groups, name, label, value, row_axes.get(slot)) for label, value in options[name].items()]
-        for name, slot in zip(options, slots, strict=True)
-    ]
+    slots, choices = set_inputs(graph, options), list[list[np.ndarray | str]]()
+    for name, slot in zip(options, slots, strict=True):
+        choices.append([])
+        groups = Groups(graph, programs, levels, {slot: next(iter(options[name].values()))}, None)
+        given = [_read_value(graph, name, value, _row_axis(programs, slot), rows) for value in options[name].values()]
+        for label, values in zip(options[name], given, strict=True):
+            values = _encoded(graph, groups, name, label, values, rows)[None, None]
+            if values.shape[2] > 1:
+                rows.per_row[key := f"<{slot} under action {len(choices[-1])}>"] = values
+            choices[-1].append(key if values.shape[2] > 1 else values)
+        if name not in (data.columns or ()):
+            groups.warn_of_labels(slot, np.concatenate([values.ravel().astype(object) for values in given]), "actions")
     labels = [combined if len(combined) > 1 else combined[0] for combined in itertools.product(*options.values())]
-    return Actions(labels, [dict(zip(slots, combined, strict=True)) for combined in itertools.product(*values)])
+    return Actions(labels, [Setting(dict(zip(slots, one, strict=True))) for one in itertools.product(*choices)])
 
 
-def _as_input(graph: ModelGraph, groups: Groups, name: str, label: Any, value: Any, axis: int | None) -> Any:
+def _row_axis(programs: Sequence[Program], name: str) -> int | None:
+    return next((program.row_axes[name] for program in programs if name in program.row_axes), None)
+
+
+def _read_value(graph: ModelGraph, name: str, value: Any, axis: int | None, rows: Rows) -> np.ndarray:
+    """One action's value of `name`, with the rows first: each of them, or one for all."""
     axes = [own for place, own in enumerate(graph.data_axes(name)) if place != axis]
+    shape = tuple(own.size or 0 for own in axes)
+    value = value[0] if isinstance(value, pd.Categorical) and len(value) == 1 else value
     try:
-        values = read_whole(name, value, axes) if np.ndim(value) else np.asarray(value)
-        values = as_numbers(name, groups.encode(graph.slot(name), values[None], pd.Index(["every row"])))[0]
+        if axis is None or np.ndim(value) <= len(axes):
+            return np.broadcast_to(read_whole(name, value, axes) if np.ndim(value) else value, shape)[None]
+        table = read_rows(name, value, axes, axis, rows.dim)
     except InputError as error:
-        shape = tuple(own.size for own in axes)
+        raise _not_a_value(name, value, shape) from error
+    if len(table.values) != rows.size:
         raise InputError(
-            f"actions[{name!r}] has the value {value!r}. It must be a value that the variable can take"
-            f"{f', or an array of shape {shape}' if shape else ''}; every row gets the same."
-        ) from error
+            f"actions[{name!r}] has a value for {len(table.values)} rows, but the prediction has {rows.size}. Give "
+            "one for each row, or a single value, of which every row gets the same."
+        )
+    if table.labels is None:
+        return table.values
+    if (is_unlabelled(table.labels) or is_unlabelled(rows.labels)) and not same_labels(table.labels, rows.labels):
+        return table.values
+    order = reordering(table.labels, rows.labels, f"actions[{name!r}]", rows.dim, "data")
+    return table.values if order is None else table.values[order]
+
+
+def _encoded(graph: ModelGraph, groups: Groups, name: str, label: Any, values: np.ndarray, rows: Rows) -> np.ndarray:
+    shown = plain(values.flat[0]) if values.size == 1 else label
+    try:
+        values = as_numbers(name, groups.encode(graph.slot(name), values, rows.labels))
+    except InputError as error:
+        raise _not_a_value(name, shown, values.shape[1:]) from error
     if not np.isfinite(values).all():
         raise InputError(f"actions[{name!r}] is not finite for the action {label!r}.")
     if is_whole(graph, graph.slot(name)) and (values % 1).any():
-        raise InputError(f"actions[{name!r}] has the value {value!r}, but the variable takes whole numbers.")
-    return np.broadcast_to(values, tuple(own.size or 0 for own in axes))[None, None, None]
+        raise InputError(f"actions[{name!r}] has the value {shown!r}, but the variable takes whole numbers.")
+    return values
+
+
+def _not_a_value(name: str, value: Any, shape: tuple[int, ...]) -> InputError:
+    return InputError(
+        f"actions[{name!r}] has the value {value!r}. It must be a value that the variable can take"
+        f"{f', or an array of shape {shape}' if shape else ''}, or one such for each row. A group is given by its "
+        "code from 0, or by a label that is text or in a pd.Categorical."
+    )
+
+
+def warn_of_stale_values(graph: ModelGraph, programs: Sequence[Program], data: NewData) -> None:
+    """With ``same_rows=True``, warn of what follows from a value that `data` changes, and yet stays as it is."""
+    if not data.same_rows:
+        return
+    given = {graph.slot(name): numbers_in(value) for name, value in data.items()}
+    read = {name for program in programs for name in program.inputs}
+    for name, values in given.items():
+        if values is not None and np.array_equal(values, graph.training(name), equal_nan=True):
+            continue
+        stale = [*find_copies(graph, programs, name, ignore=given), *descendants(graph, [name]) & read - set(given)]
+        if stale := [
+            "a plain array" if other.startswith("<") else repr(other) for other in stale if other != graph.target
+        ]:
+            warn(
+                f"data changes {name!r}, but with same_rows=True {stale[0]}, which follows from it, stays as it is. "
+                f"If that should change too, compute it from {name!r} in the model and set {name!r} with actions=."
+            )
 
 
 def check_effect(graph: ModelGraph, programs: Sequence[Program], actions: list[str], changed: set[str]) -> None:

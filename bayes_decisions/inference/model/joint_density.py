@@ -20,7 +20,6 @@ from bayes_decisions.inference.model.missing import (
 )
 from bayes_decisions.inference.model.new_data import read_data
 from bayes_decisions.inference.model.new_rows import Rows, bind_rows
-from bayes_decisions.inference.model.variables import check_not_imputed
 
 
 @dataclass(frozen=True)
@@ -139,6 +138,9 @@ def joint_density(graph: ModelGraph, data: Any) -> Joint:
     density = Density(program, no_gaps, tuple(name for name, part in masks.items() if part.by_pattern))
     joint = Joint(graph, [parts[name] for name in others if name in parts], density, prior)
 
+    if graph.is_latent:  # No array can hold a copy of values that were never seen.
+        guards.check_potentials(graph, [program])
+        return joint
     guards.check_not_circular(graph)
     guards.check_features(graph, program, parts, given)
     guards.check_potentials(graph, [program])
@@ -176,7 +178,6 @@ def _shares_rows(graph: ModelGraph, name: str) -> bool:
 
 
 def _feature(graph: ModelGraph, name: str) -> Feature:
-    check_not_imputed(graph.model, name)
     shape, axis = graph.training(name).shape, graph.row_axis(name)
     if axis is None and graph.n_rows not in shape:
         raise ModelError(

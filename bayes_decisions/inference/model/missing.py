@@ -11,6 +11,7 @@ from bayes_decisions.inference.engine import MixedRowsError, Program, Term, ance
 from bayes_decisions.inference.model import symbolic
 from bayes_decisions.inference.model.graph import ModelGraph, filled
 from bayes_decisions.inference.model.new_rows import Rows, place_of
+from bayes_decisions.inference.model.variables import is_custom
 
 _MOVES = ("shuffle", "slice", "take", "join", "reshape", "broadcast")
 
@@ -41,7 +42,7 @@ def read_feature(graph: ModelGraph, name: str, axis: int, density: Term) -> Feat
     joint_axes = len(shape) - density.ndim
     value = graph.value(name)
     value = graph.term(symbolic.strip_casts(graph.formulas[name]) if graph.is_computed(name) else value)
-    if getattr(graph.random(name).owner.op, "name", None) == "multivariate_normal":
+    if isinstance(graph.random(name).owner.op, pm.MvNormal):
         return Feature(name, axis, value, _sub_vector_density(graph, name, axis), joint_axes, True)
     mask = graph.term(graph.placeholder(mask_name(name), np.broadcast_to(False, shape)))
     dropped = new.reduce(np.all, mask, range(density.ndim, len(shape)))
@@ -120,7 +121,7 @@ def _check_mask(graph: ModelGraph, feature: Feature, mask: np.ndarray, rows: Row
 
 def _cells_are_independent(graph: ModelGraph, feature: Feature) -> bool:
     """A custom log-density may have a term for each cell and still read the neighbouring cells."""
-    if "CustomDist" not in type(graph.model.named_vars[feature.name].owner.op).__name__:
+    if not is_custom(graph.model.named_vars[feature.name]):
         return True
     try:
         for axis, size in enumerate(feature.density.shape):

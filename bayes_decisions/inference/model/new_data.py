@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_decisions.errors import InputError, listing, suggestion
-from bayes_decisions.inference.model.variables import check_not_imputed, full_name
+from bayes_decisions.inference.model.variables import full_name
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +94,6 @@ def read_data(
     entries, ignored = dict[str, Any](), []
     for key in table:
         name = matched.get(key) or full_name(scope or model, key)
-        check_not_imputed(model.root, name)
         may_be_spare = is_table or key in training
         has_other_column = (columns or {}).get(name, key) != key
         if name in known and not (may_be_spare and (name in unknown or has_other_column)):

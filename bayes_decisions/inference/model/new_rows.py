@@ -16,8 +16,8 @@ from bayes_decisions.inference.model.graph import ModelGraph
 from bayes_decisions.inference.model.groups import Groups
 from bayes_decisions.inference.model.lookups import computed_indices
 from bayes_decisions.inference.model.new_data import NewData, read_data
-from bayes_decisions.inference.model.posterior import Posterior, is_unlabelled
-from bayes_decisions.inputs.labels import same_labels
+from bayes_decisions.inference.model.posterior import Axis, Posterior, is_unlabelled
+from bayes_decisions.inputs.labels import reordering, same_labels
 from bayes_decisions.inputs.names import RESERVED_DIMS
 
 
@@ -84,7 +84,12 @@ def bind_rows(
     rows = Rows(dim, labels, graph.posterior, {}, {})
     for name in per_row:
         values = groups.encode(name, arrays[name], labels) if name in given else arrays[name]
-        rows.per_row[name] = _checked(graph, name, values, labels, name in may_be_missing)[None, None]
+        if name in given and name not in map(graph.slot, data.columns or ()):
+            groups.warn_of_labels(name, arrays[name])
+        if name in given or name in may_be_missing or (imputed := _imputed(graph, name)) is None:
+            rows.per_row[name] = _checked(graph, name, values, labels, name in may_be_missing)[None, None]
+        else:
+            rows.per_row[name] = np.moveaxis(imputed, row_axes[name] + 1, 1)[None]
     for name in set(needed).intersection(row_axes, graph.free):
         rows.per_row[name] = np.moveaxis(graph.draws(name), row_axes[name] + 1, 1)[None]
     for name in needed:
@@ -116,6 +121,17 @@ def place_of(labels: pd.Index, wrong: np.ndarray) -> str:
     """The rows in which `wrong` is true anywhere, for a message."""
     rows = labels[wrong.reshape(len(labels), -1).any(axis=1)]
     return f"row {plain(rows[0])!r}" if len(rows) == 1 else f"rows {listing(rows)}"
+
+
+def _imputed(graph: ModelGraph, name: str) -> np.ndarray | None:
+    """The training values of `name` under each draw, if the posterior has draws for their gaps."""
+    draws = graph.posterior.variables.get(half := f"{name}_unobserved")
+    if draws is None or name not in graph.observed:
+        return None
+    values = np.repeat(graph.training(name)[None], graph.posterior.size, axis=0)
+    axes = [Axis() for dim in draws.dims if dim not in graph.posterior.dims]
+    values[:, np.isnan(values[0])] = graph.posterior.values(half, axes).reshape(len(values), -1)
+    return values
 
 
 def _check_indices(graph: ModelGraph, programs: Sequence[Program], rows: Rows) -> None:
@@ -295,19 +311,20 @@ def _align(tables: dict[str, Table], asked: pd.Index | None, n: int | None) -> t
         raise InputError("data has no rows. Give at least one, or label the rows with coords=.")
     labelled = {name: table.labels for name, table in tables.items() if table.labels is not None}
     first, labels = next(iter(labelled.items()), ("", pd.RangeIndex(size)))
-    if asked is not None and labelled and set(asked) == set(labels):
+    if asked is not None and labelled and same_labels(asked, labels):
         first, labels = "coords", asked
     arrays = {}
     for name, table in tables.items():
         values = _repeated(table, size)
         if table.labels is not None and not table.labels.equals(labels):
             everywhere = all(other.labels is not None or other.is_scalar for other in tables.values())
-            if not (everywhere and table.labels.is_unique and set(table.labels) == set(labels)):
+            if not (everywhere and same_labels(table.labels, labels)):
                 raise InputError(
                     f"the rows of data[{name!r}] are labelled {listing(table.labels)}, but those of {first!r} "
                     f"{listing(labels)}. Give them the same labels, in the same order."
                 )
-            values = values[table.labels.get_indexer(labels)]
+            order = reordering(table.labels, labels, f"data[{name!r}]", "rows", repr(first))
+            values = values if order is None else values[order]
         arrays[name] = values
     return labels if asked is None else asked, arrays
 
@@ -332,6 +349,7 @@ def _checked(graph: ModelGraph, name: str, values: np.ndarray, labels: pd.Index,
         raise InputError(
             f"data[{name!r}] is missing (NaN) in {place_of(labels, np.isnan(values))}. It is a covariate: the "
             "model computes other things from it, so it cannot be left out. Fill it in, or drop the row."
+            f"{' predict_outcomes can draw it from its own distribution.' * (name in graph.observed)}"
         )
     counts = name in graph.observed and np.dtype(graph.model.named_vars[name].dtype).kind != "f"
     if counts and (values % 1 > 0).any():

@@ -7,6 +7,7 @@ from typing import Any
 from bayes_decisions.errors import InputError
 from bayes_decisions.inference.model import symbolic
 from bayes_decisions.inference.model.new_data import NewData, read_data, read_table
+from bayes_decisions.inference.model.split_rows import without_imputation, without_mask, without_minibatches
 from bayes_decisions.inference.model.training_columns import in_training_order, name_arrays, warn_of_unread_changes
 from bayes_decisions.inference.model.variables import check_is_model, full_name
 
@@ -42,7 +43,10 @@ def prepare(
     check_is_model(model)
     scope, columns = model, None
     table = {} if data is None else read_table(data, "data")
-    names = [rv.name for rv in model.root.observed_RVs] if targets is None else [full_name(model, t) for t in targets]
+    model = without_imputation(without_minibatches(model))
+    names = [rv.name for rv in model.root.observed_RVs] if targets is None else [full_name(scope, t) for t in targets]
+    for name in names:
+        model = without_mask(model, name, keep_rows=data is None and training is None and same_rows is None)
     if training is not None:
         training = read_table(training, "training")
         table, keys = in_training_order(table, training), actions if isinstance(actions, Mapping) else ()

@@ -11,57 +11,61 @@ from bayes_decisions.inference.engine import Program
 from bayes_decisions.inference.model.graph import ModelGraph
 from bayes_decisions.inference.model.joint_density import Joint
 from bayes_decisions.inference.model.new_rows import Rows
+from bayes_decisions.inference.model.variables import is_custom
 from bayes_decisions.inputs.labels import read_labels
 
-_MOST_STATES, _STRIDE = 1024, 16
+MOST_STATES, _STRIDE = 1024, 16
 #: How far the probabilities of all values may be from summing to 1; float32 draws must pass.
 MASS_TOLERANCE = 1e-5
 
 
 def has_known_values(graph: ModelGraph) -> bool:
     """Whether the target's distribution says what its values are, so that their total needs no check."""
-    return getattr(graph.random(graph.target).owner.op, "name", None) in ("bernoulli", "categorical")
+    return isinstance(graph.random(graph.target).owner.op, pm.Bernoulli | pm.Categorical)
 
 
 def target_values(joint: Joint, rows: Rows | None = None) -> np.ndarray:
     """The whole numbers that the target can be, in `rows` or else in the training rows."""
     graph, name = joint.graph, joint.graph.target
-    op, seen = graph.random(name).owner.op, graph.training(name)
+    variable, seen = graph.random(name), graph.training(name)
+    op = variable.owner.op
     if seen.size != graph.n_rows:
         raise ModelError(
             f"the target {name!r} has shape {seen.shape}, but must have one label a row. Use pm.Categorical "
             "on class codes in place of one-hot rows, and a variable for each of several labels."
         )
     if has_known_values(graph):
-        return np.arange(2 if op.name == "bernoulli" else graph.example(graph.parameters(name)[0]).shape[-1])
+        return np.arange(2 if isinstance(op, pm.Bernoulli) else graph.example(graph.parameters(name)[0]).shape[-1])
     if not isinstance(op, pm.Continuous) and not (seen % 1).any():
         program = graph.per_row({name: joint.prior}, latent=True)
-        inputs = graph.training_inputs(program) if rows is None else rows.inputs(slice(0, 1))
-        values = _search(graph, program, inputs, np.unique(seen).astype(int), "Custom" in type(op).__name__)
+        trained, start, custom = graph.training_inputs(program), np.unique(seen).astype(int), is_custom(variable)
+        inputs = trained if rows is None else rows.inputs(slice(0, 1))
+        if rows is not None and isinstance(op, pm.Binomial | pm.BetaBinomial):
+            # Training rows with too many trials to list say nothing of the values of new rows.
+            start = np.zeros(1, int) if _search(graph, program, trained, start, custom) is None else np.r_[0, start]
+        values = _search(graph, program, inputs, start, custom)
         if values is not None:
             return values
     raise ModelError(
-        f"the target {name!r} does not have finitely many values (at most {_MOST_STATES:,}) whose probabilities "
+        f"the target {name!r} does not have finitely many values (at most {MOST_STATES:,}) whose probabilities "
         "sum to 1. For a count or a measurement, use predict_outcomes."
     )
 
 
-def state_labels(graph: ModelGraph, values: np.ndarray, states: Any) -> list[Any]:
+def state_labels(model: Any, target: str, values: np.ndarray, states: Any) -> list[Any]:
     """The label of each of `values`: `states` is None, a list in their order, or a mapping from them."""
     if states is None:
         return values.tolist()
     by_code = isinstance(states, Mapping)
     if by_code and set(states) != set(values.tolist()):
-        raise InputError(
-            f"states has the codes {listing(states)}, but {graph.target!r} takes the values {listing(values)}."
-        )
+        raise InputError(f"states has the codes {listing(states)}, but {target!r} takes the values {listing(values)}.")
     labels = read_labels([states[value] for value in values.tolist()] if by_code else states, "states")
     if len(labels) != len(values):
         raise InputError(
-            f"states has {len(labels)} labels, {listing(labels)}, but {graph.target!r} takes the {len(values)} "
+            f"states has {len(labels)} labels, {listing(labels)}, but {target!r} takes the {len(values)} "
             f"values {listing(values)}. Give one label for each, in that order."
         )
-    own = {dim: list(known) for dim, known in graph.model.coords.items() if known and len(known) == len(labels)}
+    own = {dim: list(known) for dim, known in model.coords.items() if known and len(known) == len(labels)}
     if not by_code and labels not in own.values():
         for dim, known in own.items():
             if set(known) == set(labels):
@@ -93,12 +97,12 @@ def _search(
     if custom:
         # A custom log-density need not be -inf outside its values, so only their total tells them.
         guesses = (seen, *(np.arange(min(0, seen[0]), seen[-1] + 1 + more) for more in range(_STRIDE)))
-        found = next((guess for guess in guesses if len(guess) <= _MOST_STATES and is_complete(guess)), None)
+        found = next((guess for guess in guesses if len(guess) <= MOST_STATES and is_complete(guess)), None)
         if found is not None:
             return found
     ends = [seen[0], seen[-1]]
     for side, step in enumerate((-1, 1)):
-        while ends[1] - ends[0] < _MOST_STATES:
+        while ends[1] - ends[0] < MOST_STATES:
             beyond = ends[side] + step * np.arange(1, _STRIDE + 1)
             try:
                 possible = np.isfinite(densities(beyond)).reshape(_STRIDE, -1).any(axis=1)
@@ -107,4 +111,4 @@ def _search(
             if not possible.any():
                 break
             ends[side] = beyond[possible][-1]
-    return np.arange(ends[0], ends[1] + 1) if ends[1] - ends[0] < _MOST_STATES else None
+    return np.arange(ends[0], ends[1] + 1) if ends[1] - ends[0] < MOST_STATES else None

@@ -13,7 +13,7 @@ from pytensor.graph.traversal import ancestors
 
 from bayes_decisions.errors import InputError, ModelError, listing, warn
 from bayes_decisions.inference.model import symbolic
-from bayes_decisions.inference.model.copying import Dims, copy_model, unused_name
+from bayes_decisions.inference.model.copying import Dims, copy_model, parts_of, unused_name
 from bayes_decisions.inference.model.data_values import first_values, numbers_in
 from bayes_decisions.inference.model.variables import full_name
 
@@ -70,8 +70,42 @@ def name_arrays(
     arrays = {key: values for key, values in arrays.items() if values.ndim and len(values) > 1}
     if not arrays:
         raise InputError("training has no numeric column with two or more rows. Pass the model's own table.")
+    model, arrays = _own_rows(model, arrays, targets)
     matcher = _Matcher(model, _Table(arrays), training, data, actions, targets, keeps_values)
     return matcher.copy(), {variable.name: key for key, variable in matcher.variables.items()}
+
+
+def _own_rows(model: Any, arrays: dict[Any, np.ndarray], targets: Collection[str]) -> tuple[Any, dict[Any, np.ndarray]]:
+    """Where the target was given only some rows of `arrays`, as in ``time[~censored]``: those rows.
+
+    The model then loses each Potential that was given just the other rows, which is their likelihood.
+    """
+    root, lengths = model.root, {len(values) for values in arrays.values()}
+    values = [symbolic.value_of(root.rvs_to_values[rv]) for rv in root.observed_RVs if rv.name in targets]
+    if len(values) != 1 or (seen := values[0]) is None or not seen.ndim or len(seen) in lengths:
+        return model, arrays
+    for mask in (mask for column in arrays.values() if column.ndim == 1 for mask in _masks(column)):
+        if mask.sum() != len(seen):
+            continue
+        own = {key: values[mask] if len(values) == len(mask) else values for key, values in arrays.items()}
+        if _Table(own).find(seen):
+            rest = _Table({key: values[~mask] for key, values in arrays.items() if len(values) == len(mask)})
+            gone = [part.name for part in root.potentials if _is_given_only(root, part, rest, int((~mask).sum()))]
+            return copy_model(root, {}, without=gone), own
+    return model, arrays
+
+
+def _masks(column: np.ndarray) -> list[np.ndarray]:
+    """The ways in which a column splits the rows: by its two values, or by its gaps."""
+    known, values = ~np.isnan(column), np.unique(column)
+    return [column == value for value in values] if len(values) == 2 and known.all() else [known]
+
+
+def _is_given_only(model: Any, potential: Any, table: _Table, size: int) -> bool:
+    arrays = map(symbolic.value_of, ancestors([potential], model.basic_RVs))
+    arrays_by_row = [array for array in arrays if array is not None and array.shape[:1] == (size,)]
+    columns = [column for array in arrays_by_row for column in _columns(array) if not _is_same_in_every_row(column)]
+    return bool(columns) and all(map(table.find, columns))
 
 
 class _Matcher:
@@ -101,10 +135,8 @@ class _Matcher:
     def copy(self) -> Any:
         model, replacements = self._model, dict[Any, Any]()
         own = sorted(model.data_vars, key=lambda variable: variable.name not in self._keys)
-        observations = [model.rvs_to_values[rv] for rv in model.observed_RVs]
-        formulas = [*model.basic_RVs, *model.deterministics, *model.potentials]
-        others = [value for value in observations if value not in self._labels]
-        plain = [root for root in ancestors([*formulas, *others]) if root.owner is None and root not in own]
+        formulas = [part for part in parts_of(model) if part not in self._labels]
+        plain = [root for root in ancestors(formulas) if root.owner is None and root not in own]
         for root in (*filter(self._is_open, own), *plain):
             if (formula := self._formula(root)) is not None and formula is not root:
                 replacements[root] = formula

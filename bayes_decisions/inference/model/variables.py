@@ -1,10 +1,13 @@
-"""Finds a model's variables by name, and refuses those that are not plainly observed."""
+"""Finds a model's variables by name, and says what kind each is."""
 
 from typing import Any
 
 import pymc as pm
+from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
+from pymc.util import UNSET
 
 from bayes_decisions.errors import InputError, ModelError, listing, suggestion
+from bayes_decisions.inference.model import symbolic
 
 
 def check_is_model(model: Any) -> None:
@@ -25,15 +28,18 @@ def full_name(model: Any, name: Any) -> Any:
 
 
 def check_target(model: Any, name: Any) -> None:
-    """Refuse a target that is not an observed variable with rows."""
-    observed = [rv.name for rv in model.observed_RVs]
-    check_not_imputed(model, name)
-    if name not in observed:
-        raise InputError(
-            f"target must name an observed variable of the model, but is {name!r}; the observed variables are "
-            f"{listing(observed)}.{suggestion(name, observed)}"
+    """Refuse a target that is not a random variable with rows."""
+    known = [rv.name for rv in (*model.observed_RVs, *model.free_RVs)]
+    if name in [variable.name for variable in model.deterministics]:
+        raise ModelError(
+            f"the target {name!r} is a Deterministic, so it has no density of its own. For its values in new rows, "
+            "use predict_outcomes; for class probabilities, name the random variable that it is computed from."
         )
-    check_not_minibatched(model, name)
+    if name not in known:
+        raise InputError(
+            f"target must name a variable of the model, but is {name!r}; the observed variables are "
+            f"{listing(rv.name for rv in model.observed_RVs)}.{suggestion(name, known)}"
+        )
     if model.named_vars[name].ndim == 0:
         raise ModelError(f"the target {name!r} is a single value. Observe it as a vector, one value a row.")
 
@@ -48,20 +54,23 @@ def check_not_bambi(model: Any) -> None:
         )
 
 
-def check_not_imputed(model: Any, name: Any) -> None:
-    """Refuse a variable, or either half of it, whose training values PyMC has imputed."""
-    stem = str(name).removesuffix("_unobserved").removesuffix("_observed")
-    if {f"{stem}_observed", f"{stem}_unobserved"} <= set(model.named_vars):
-        raise ModelError(
-            f"the training values of {stem!r} have gaps, which PyMC fills with a free variable for each. Build "
-            "the same model on the complete rows only, and pass it with these draws; new rows may have gaps."
-        )
+def is_custom(variable: Any) -> bool:
+    """Whether a random variable is a ``pm.CustomDist``, whose density may be any formula."""
+    return isinstance(variable.owner.op, CustomDistRV | CustomSymbolicDistRV)
 
 
-def check_not_minibatched(model: Any, name: str) -> None:
-    """Refuse a variable whose log-density is scaled up from a minibatch."""
-    if "Minibatch" in type(model.named_vars[name].owner.op).__name__:
-        raise ModelError(
-            f"{name!r} is observed in minibatches. Build the same model with pm.Data in place of pm.Minibatch "
-            "and without total_size, and pass it with these draws."
-        )
+def default_transform(variable: Any) -> Any:
+    """The transform that PyMC gives a random variable unasked, which says what its support is."""
+    model = pm.Model(model=None)
+    model.create_value_var(variable, transform=UNSET, default_transform=UNSET, value_var=variable.type())
+    return model.rvs_to_transforms[variable]
+
+
+def is_default_transform(transform: Any, variable: Any) -> bool:
+    """Whether `transform` only maps the support, which every draw from the prior is in."""
+    if symbolic.has_dims(variable):
+        from pymc.dims.distributions.transforms import LogOddsTransform, LogTransform
+
+        if isinstance(transform, LogTransform | LogOddsTransform):
+            return True
+    return type(transform) is type(default_transform(variable))

@@ -11,9 +11,9 @@ import pandas as pd
 from bayes_decisions.errors import InputError, ModelError, listing, plain, warn
 from bayes_decisions.inference.engine import Cut, Program, ancestry
 from bayes_decisions.inference.model.graph import ModelGraph
-from bayes_decisions.inference.model.groups import is_default_transform
 from bayes_decisions.inference.model.new_rows import Rows
 from bayes_decisions.inference.model.posterior import is_unlabelled
+from bayes_decisions.inference.model.variables import is_default_transform
 from bayes_decisions.inference.sampling.samplers import sampler
 from bayes_decisions.inputs.names import RESERVED_DIMS
 

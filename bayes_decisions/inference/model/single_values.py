@@ -1,0 +1,65 @@
+"""Targets of ``predict_proba`` that are not a vector of rows, or whose rows only the posterior knows."""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import xarray as xr
+from pytensor.graph.replace import vectorize_graph
+from pytensor.graph.traversal import ancestors
+
+from bayes_decisions.errors import ModelError, listing
+from bayes_decisions.inference.model.copying import copy_model
+from bayes_decisions.inference.model.posterior import Axis, Posterior
+from bayes_decisions.inference.model.split_rows import resized
+from bayes_decisions.inference.model.target_values import MOST_STATES
+
+
+def as_one_row(model: Any, target: str) -> Any:
+    """`model`, where a scalar `target` and its scalar effects are vectors of one row, so that there can be more."""
+    root = model.root
+    rv = root.named_vars.get(target)
+    if rv not in root.basic_RVs or rv.ndim:
+        return model
+    effects = [part for part in (*root.basic_RVs, *root.potentials) if part is not rv and rv in ancestors([part])]
+    if shared := [part.name for part in effects if part.ndim or part not in root.observed_RVs]:
+        raise ModelError(
+            f"{target!r} is a single value that all of {listing(shared)} shares, so it has no value of its own for "
+            "a row. For its posterior, leave out data; to let further rows inform it, fit the model with them."
+        )
+    row = resized(rv, (1,), target)
+    observed = {}
+    for old, new in zip([rv, *effects], [row, *vectorize_graph(effects, {rv: row})], strict=True):
+        new.name = old.name
+        if old in root.observed_RVs:
+            observed[new] = pt.constant(np.atleast_1d(root.rvs_to_values[old].eval(mode="FAST_COMPILE"))), None
+    gone = [part.name for part in root.deterministics if rv in ancestors([part])]
+    copy = copy_model(root, {}, without=[target, *(part.name for part in effects), *gone], observed=observed)
+    if rv in root.free_RVs:
+        copy.register_rv(row, target)
+    return copy
+
+
+def drawn_classes(model: Any, posterior: Posterior, target: str) -> tuple[xr.DataArray, np.ndarray] | None:
+    """The posterior's own draws of a discrete `target`, and its values; None if the posterior has no such draws."""
+    root = model.root
+    variable = root.named_vars.get(target)
+    if target not in posterior.variables or variable not in (*root.free_RVs, *root.deterministics):
+        return None
+    if np.dtype(variable.dtype).kind == "f":
+        return None
+    named = root.named_vars_to_dims.get(target) or (None,) * variable.ndim
+    draws = posterior.values(target, [Axis(dim) for dim in named]).astype(np.int64)
+    dims = [dim or f"{target}_dim_{place}" for place, dim in enumerate(named)]
+    own = posterior.variables[target]
+    coords = {**posterior.coords, **{dim: own.indexes[dim] for dim in dims if dim in own.indexes}}
+    op, low, high = variable.owner.op, int(draws.min()), int(draws.max())
+    if variable.dtype == "bool" or isinstance(op, pm.Bernoulli):
+        low, high = 0, 1
+    elif isinstance(op, pm.Categorical):
+        low, high = 0, op.dist_params(variable.owner)[0].shape[-1].eval(mode="FAST_COMPILE") - 1
+    if high - low >= MOST_STATES:
+        return None
+    draws = draws.reshape(posterior.shape + draws.shape[1:])
+    return xr.DataArray(draws, coords, (*posterior.dims, *dims)), np.arange(low, high + 1)

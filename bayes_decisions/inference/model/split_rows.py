@@ -1,0 +1,200 @@
+"""Variables whose rows a model splits up to fit them, written again over all their rows.
+
+Minibatches, imputation and the masks of a survival model change how the posterior is found. They do not change
+the distribution of a row.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+from pymc.data import MinibatchOp
+from pymc.distributions.distribution import PartialObservedRV
+from pymc.distributions.shape_utils import change_dist_size
+from pymc.variational.minibatch_rv import MinibatchRandomVariable
+from pytensor.graph.basic import Constant
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor import subtensor
+from pytensor.tensor.basic import Nonzero
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.type import TensorType
+
+from bayes_decisions.errors import ModelError
+from bayes_decisions.inference.engine import Lowering, Term, Tracer
+from bayes_decisions.inference.model import symbolic
+from bayes_decisions.inference.model.copying import Rewriter, copy_model, parts_of
+
+#: PyTensor 2 has a further operation for an index that is one vector.
+_GATHERS = (subtensor.AdvancedSubtensor, getattr(subtensor, "AdvancedSubtensor1", subtensor.AdvancedSubtensor))
+
+
+def without_minibatches(model: Any) -> Any:
+    """`model` on all its rows, with no ``pm.Minibatch`` and no ``total_size``."""
+    root, replacements = model.root, {}
+    for variable in ancestors(parts_of(root)):
+        if _is(variable, MinibatchOp) and isinstance(variable.type, TensorType):
+            replacements[variable] = variable.owner.inputs[variable.index]
+    scaled = [rv for rv in root.basic_RVs if _is(rv, MinibatchRandomVariable)]
+    if not replacements and not scaled:
+        return model
+    for rv in root.observed_RVs:
+        whole, value = Rewriter(replacements), root.rvs_to_values[rv]
+        if whole(value) is not value:
+            unscaled = rv.owner.inputs[0] if rv in scaled else rv
+            replacements[rv] = resized(whole(unscaled), _evaluated(whole(value)).shape, rv.name)
+    for rv in scaled:
+        if rv not in replacements:
+            replacements[rv] = symbolic.substitute(rv.owner.inputs[0], {x: x for x in rv.owner.inputs[0].owner.inputs})
+            replacements[rv].name = rv.name
+    return copy_model(root, replacements)
+
+
+def without_imputation(model: Any) -> Any:
+    """`model`, where a variable that PyMC split at its gaps is observed as a whole, with NaN in the gaps."""
+    for joined in model.root.deterministics:
+        root = model.root
+        known, unknown = (root.named_vars.get(f"{joined.name}_{half}") for half in ("observed", "unobserved"))
+        update = joined.owner and joined.owner.inputs[0]
+        if known in root.observed_RVs and unknown in root.free_RVs and _is(update, subtensor.AdvancedIncSubtensor):
+            return without_imputation(_rejoined(root, joined, known, unknown))
+    return model
+
+
+def _rejoined(model: Any, joined: Any, known: Any, unknown: Any) -> Any:
+    others = [part for part in parts_of(model) if part not in (joined, known, unknown)]
+    readers = [part for part in others if {known, unknown} & set(ancestors([part], [joined]))]
+    if needed := [part.name for part in readers if part not in model.deterministics]:
+        raise ModelError(
+            f"{needed[0]!r} reads the known or the imputed values of {joined.name!r} on their own, and a new row has "
+            f"no such halves. Let it read {joined.name!r} itself."
+        )
+    masks = map(symbolic.value_of, ancestors(joined.owner.inputs[0].owner.inputs[2:]))
+    mask = next(mask for mask in masks if mask is not None and mask.dtype == bool)
+    seen = _evaluated(model.rvs_to_values[known])
+    values = np.full(mask.shape + seen.shape[1:], np.nan)
+    values[mask] = seen
+    if _is(known, PartialObservedRV):
+        variable = known.owner.inputs[0]
+    else:
+        op = known.owner.op
+        variable = op.make_node(known.owner.inputs[0], None, *map(_unmasked, op.dist_params(known.owner))).outputs[1]
+    variable, dims = resized(variable, values.shape, joined.name), model.named_vars_to_dims.get(joined.name)
+    data = pytensor.shared(values, known.name)
+    return copy_model(
+        model,
+        {joined: variable},
+        without=[part.name for part in (joined, known, unknown, *readers)],
+        data={data: dims},
+        observed={variable: (data.astype(variable.dtype), dims)},
+    )
+
+
+def _unmasked(parameter: Any) -> Any:
+    """A parameter of the known half of a variable, before PyMC picked the known cells from it."""
+    picked = parameter.owner.inputs[0] if _is(parameter, DimShuffle) else parameter
+    return picked.owner.inputs[0] if _is(picked, (subtensor.Subtensor, *_GATHERS)) else parameter
+
+
+def without_mask(model: Any, target: str, keep_rows: bool) -> Any:
+    """`model`, where a `target` that is observed on the rows that a mask picks has all the rows.
+
+    A Potential on the other rows alone is their likelihood, as in a survival model. The posterior has taken it
+    in, so it is left out. With `keep_rows`, a target whose mask is a plain array keeps its own rows.
+    """
+    root = model.root
+    rv = root.named_vars.get(target)
+    if rv not in root.observed_RVs or not rv.ndim or symbolic.has_dims(rv):
+        return model
+    value, others = root.rvs_to_values[rv], [other for other in root.basic_RVs if other is not rv]
+    picks = _picks(root, [rv, value], others)
+    if not picks or rv in ancestors([*others, *root.potentials]):
+        return model
+    seen = _evaluated(value)
+    for rows, size in picks.values():
+        same = {pick: pick.owner.inputs[0] for pick, (own, _) in picks.items() if np.array_equal(own, rows)}
+        rest = {potential.name: _other_rows(root, potential, rows) for potential in root.potentials}
+        rest = {name: total for name, total in rest.items() if total and total == (size or total)}
+        size = size or next(iter(rest.values()), 0)
+        is_cause = not set(same).isdisjoint(ancestors(_parameters(rv), others))
+        if len(rows) == len(seen) and size and (rest or is_cause):
+            break
+    else:
+        return model
+    kept = [potential for potential in root.potentials if potential.name not in rest]
+    is_plain = all(isinstance(index, Constant) for pick in same for index in pick.owner.inputs[1:])
+    is_split_beforehand = size > len(rows) and _has_rows([*_parameters(rv), *kept], [*others, *same], len(rows))
+    if (keep_rows and is_plain) or is_split_beforehand:
+        return copy_model(root, {}, without=rest)
+    whole, shape = Rewriter(same), (size, *seen.shape[1:])
+    if symbolic.strip_casts(value) not in same:
+        value = pt.constant(np.resize(seen, shape), dtype=rv.dtype)
+    gone = [part.name for part in root.deterministics if rv in ancestors([part])]
+    observed = {resized(whole(rv), shape, target): (whole(value), None)}
+    return copy_model(root, {}, without=[target, *rest, *gone], observed=observed)
+
+
+def _parameters(rv: Any) -> list[Any]:
+    return list(rv.owner.op.dist_params(rv.owner)) if hasattr(rv.owner.op, "dist_params") else rv.owner.inputs
+
+
+def _picks(model: Any, formulas: list[Any], stop: Iterable[Any]) -> dict[Any, tuple[np.ndarray, int]]:
+    """Each ``x[mask]`` or ``x[ascending positions]`` that data decide: its positions, and the mask's length or 0."""
+    picks = {}
+    for pick in (variable for variable in ancestors(formulas, stop) if _is(variable, _GATHERS)):
+        base, index, *more = pick.owner.inputs
+        index = index.owner.inputs[0] if _is(index, Nonzero) else index
+        first, *later = getattr(pick.owner.op, "idx_list", None) or [0]
+        if isinstance(first, slice) or getattr(index, "ndim", 0) != 1:
+            continue
+        if not set(model.basic_RVs).isdisjoint(ancestors([index, *more])):
+            continue
+        if not all(isinstance(part, slice) and part == slice(None) for part in (*later, *map(_evaluated, more))):
+            continue
+        rows = _evaluated(index)
+        if rows.dtype == bool:
+            picks[pick] = np.flatnonzero(rows), len(rows)
+        elif len(rows) and (np.diff(rows) > 0).all() and _data_shapes([base], model.basic_RVs):
+            picks[pick] = rows, 0
+    return picks
+
+
+def _other_rows(model: Any, potential: Any, rows: np.ndarray) -> int:
+    """The number of all rows, if `potential` reads just those that are not `rows`; else 0."""
+    picks = _picks(model, [potential], model.basic_RVs)
+    apart = {pick: own for pick, (own, _) in picks.items() if not np.isin(own, rows).any()}
+    if not apart:
+        return 0
+    size = max(picks[pick][1] for pick in apart) or len(np.union1d(rows, np.concatenate(list(apart.values()))))
+    stop, own_lengths = [*model.basic_RVs, *apart], set(map(len, apart.values()))
+    is_within = all(own.max(initial=0) < size for own in (rows, *apart.values()))
+    return size * (is_within and not any(_has_rows([potential], stop, n) for n in {size, len(rows)} - own_lengths))
+
+
+def _data_shapes(formulas: list[Any], stop: Iterable[Any]) -> list[tuple[int, ...]]:
+    """The shapes of the arrays with more than one value that `formulas` read."""
+    arrays = map(symbolic.value_of, ancestors(formulas, stop))
+    return [array.shape for array in arrays if array is not None and array.size > 1]
+
+
+def _has_rows(formulas: list[Any], stop: Iterable[Any], size: int) -> bool:
+    return any(size in shape for shape in _data_shapes(formulas, stop))
+
+
+def resized(variable: Any, shape: tuple[int, ...], name: str) -> Any:
+    """A new random variable with the distribution of `variable`, whose values have `shape`."""
+    with symbolic.without_compiling():
+        variable = change_dist_size(variable, shape[: len(shape) - variable.owner.op.ndim_supp])
+    variable.name = name
+    return variable
+
+
+def _is(variable: Any, kinds: Any) -> bool:
+    return isinstance(getattr(getattr(variable, "owner", None), "op", None), kinds)
+
+
+def _evaluated(formula: Any) -> Any:
+    """The value of a formula of data alone."""
+    term = Lowering(Tracer(), lambda _: None)(formula)
+    return term.spec if isinstance(term, Term) else term
