@@ -1,21 +1,28 @@
 """Posterior predictive outcomes for new rows, with replicates under each draw."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 import xarray as xr
 
-from bayes_decisions.errors import InputError, suggestion
+from bayes_decisions.errors import InputError, ModelError, listing, suggestion
+from bayes_decisions.inference.general.forward_graph import asked_for, common_rows
+from bayes_decisions.inference.general.general_route import sample_targets
+from bayes_decisions.inference.general.network import Network
+from bayes_decisions.inference.general.row_plan import continues_series
+from bayes_decisions.inference.model.graph import DependentRowsError, ModelGraph
 from bayes_decisions.inference.model.interventions import read_options
-from bayes_decisions.inference.model.posterior import read_posterior
+from bayes_decisions.inference.model.posterior import Posterior, read_posterior
 from bayes_decisions.inference.model.preparing import prepare
-from bayes_decisions.inference.routes import Request, Route, choose_route, read_graph
+from bayes_decisions.inference.model.single_values import as_one_row
+from bayes_decisions.inference.model.variables import check_not_bambi
+from bayes_decisions.inference.routes import Request, Route, choose_route, read_graph, route_together
 from bayes_decisions.inference.row_blocks import Output, evaluate_blocks
 from bayes_decisions.inference.sampling.forward import own_axes, read_count
 from bayes_decisions.inputs.checks import read_entropy
 from bayes_decisions.inputs.labels import label_array
-from bayes_decisions.inputs.names import ACTION, NODES, REPLICATE
+from bayes_decisions.inputs.names import ACTION, NODES, REPLICATE, NodeKind
 
 _METHODS = ("quadrature", "random")
 
@@ -23,7 +30,7 @@ _METHODS = ("quadrature", "random")
 def predict_outcomes(
     model: Any,
     idata: Any,
-    target: str,
+    target: str | Sequence[str],
     data: Any = None,
     *,
     training: Any = None,
@@ -51,8 +58,9 @@ def predict_outcomes(
         The fitted model.
     idata : InferenceData, DataTree, Dataset or dict
         Its posterior, a Dataset of draws, or point values of its free variables.
-    target : str
-        The name of the observed outcome. Its first axis is the rows.
+    target : str or list of str
+        The name of an observed or unobserved variable, or of a Deterministic. Its first axis is the rows, if it
+        has any. A list gives a variable for each name, and draws them jointly.
     data : DataFrame or mapping, optional
         New rows (NumPy, pandas or xarray) by the name of an observed variable or a ``pm.Data``. By default,
         the training rows. A model without covariates takes ``{}``, for one row or those in `coords`.
@@ -75,7 +83,8 @@ def predict_outcomes(
         every combination, labelled by tuples.
     coords : mapping, optional
         Labels for the rows; for a group dim, the groups that the codes in `data` refer to. Known groups are
-        matched by label, and a new one is drawn from its prior once for each draw.
+        matched by label, and a new one is drawn from its prior once for each draw. Labels that follow those of a
+        time series, at the same spacing, continue it.
     chunks : int, "auto" or mapping, optional
         Rows in each chunk, or chunk sizes by dim. The result is then lazy, and needs Dask.
     random_seed : int or numpy.random.Generator, optional
@@ -88,7 +97,8 @@ def predict_outcomes(
     xarray.Dataset
         ``outcome`` (sample dims, ``replicate``, row, the target's other dims, ``action``) and ``weight``,
         which sums to 1 over ``replicate`` and has only the dims along which it can vary. ``attrs["nodes"]``
-        is ``"continuous"``, ``"discrete"`` or ``"random"``.
+        is ``"continuous"``, ``"discrete"`` or ``"random"``. ``attrs["route"]`` is ``"row by row"``, or
+        ``"general"`` where PyMC's samplers were repeated under each draw, as for rows that depend on one another.
 
     Raises
     ------
@@ -111,34 +121,104 @@ def predict_outcomes(
     if not isinstance(method, str) or method not in _METHODS:
         raise InputError(f"method must be 'quadrature' or 'random'; got {method!r}.{suggestion(method, _METHODS)}")
     replicates = None if replicates is None else read_count(replicates, "replicates")
-    call = prepare(model, [target], data, training=training, same_rows=same_rows, actions=actions)
+    is_list = isinstance(target, list | tuple)
+    call = prepare(
+        model, target if is_list else [target], data, training=training, same_rows=same_rows, actions=actions
+    )
     options, entropy = read_options(call.model, call.actions), read_entropy(random_seed)
     request = Request(call.data, coords, options, method == "random", replicates, random_seed, entropy)
-    graph = read_graph(call.model, read_posterior(idata), call.targets[0], request)
-    sizes, labels = own_axes(graph, graph.target, 0)
-    route = choose_route(graph, request)
+    network = Network(call.model, read_posterior(idata))
+    _check_targets(network, call.targets, is_list)
 
-    sizes |= {ACTION: len(route.action_labels or [None]), REPLICATE: route.count}
-    dims, shape = tuple(sizes), tuple(sizes.values())
-    outputs = {"outcome": Output(dims, shape, np.int64 if route.whole_numbers else np.float64)}
-    if route.kind != "random" and route.weight is None:
-        outputs["weight"] = Output(dims, shape)
+    try:
+        found = _row_by_row(network, call.targets, is_list, request, chunks, progressbar)
+    except DependentRowsError:
+        found = None
+    if found is None:
+        result, labels = sample_targets(network, call.targets, request, chunks, progressbar)
+        result = _labelled(result, network.posterior, "random", labels).assign_attrs(route="general")
+    else:
+        result = found.assign_attrs(route="row by row")
+    if not is_list:
+        result = result if "outcome" in result else result.rename_vars({call.targets[0]: "outcome"})
+    if result.attrs[NODES] == "random":
+        result["weight"] = REPLICATE, np.full(result.sizes[REPLICATE], 1 / result.sizes[REPLICATE])
+    if not request.random and result.attrs[NODES] == "random" and result.sizes[REPLICATE] > 1:
+        result.attrs.setdefault("fallback", "random replicates: only one observed, independent row has nodes")
+    return result.assign_attrs(call.attrs, target=", ".join(call.targets))
+
+
+def _check_targets(network: Network, targets: Sequence[Any], is_list: bool) -> None:
+    check_not_bambi(network.model)
+    known = [name for name in network.variables if name not in (*network.data, *network.potentials)]
+    for name in targets:
+        if name not in known:
+            raise InputError(
+                f"target must name a random variable or a Deterministic of the model, but is {name!r}; those are "
+                f"{listing(known, 20)}.{suggestion(name, known)}"
+            )
+    if not targets or len(set(targets)) < len(targets):
+        raise InputError(f"target must list each variable once, but is {listing(targets)}.")
+    if is_list and "weight" in targets:
+        raise InputError(
+            "target lists 'weight', which is the result's name for the weights of the replicates. Add a "
+            "pm.Deterministic that gives the variable another name, and list that."
+        )
+
+
+def _row_by_row(
+    network: Network, targets: list[str], is_list: bool, request: Request, chunks: Any, progressbar: bool
+) -> xr.Dataset | None:
+    """The result from the row-by-row engine, or None where the targets are not for it."""
+    if continues_series(network, targets, request.data, request.coords):
+        return None
+    model, posterior = network.model, network.posterior
+    if not is_list and (single := _single_route(network, targets[0], request)):
+        graph, route = single
+        axes = {"outcome": own_axes(graph, graph.target, 0)}
+        dtypes = {"outcome": np.int64 if route.whole_numbers else np.float64}
+        if route.kind != "random" and route.weight is None:
+            axes["weight"], dtypes["weight"] = axes["outcome"], np.float64
+    elif anchor := common_rows(network, targets, request.data):
+        graph = read_graph(model, posterior, anchor, request)
+        axes = {name: own_axes(graph, name, 0) for name in targets}
+        route = route_together(graph, targets, asked_for(network, targets), request)
+        dtypes = {name: np.float64 if network.variables[name].dtype[0] == "f" else np.int64 for name in targets}
+    else:
+        return None
+
+    last = {ACTION: len(route.action_labels or [None]), REPLICATE: route.count}
+    outputs = {
+        name: Output((*own, *last), (*own.values(), *last.values()), dtypes[name]) for name, (own, _) in axes.items()
+    }
     result = evaluate_blocks(
         route.kernel, route.rows, outputs, chunks=chunks, progressbar=progressbar, whole_draws=True, cost=route.cost
     )
-    return _labelled(result.assign_coords(labels), route, graph.target).assign_attrs(call.attrs)
-
-
-def _labelled(result: xr.Dataset, route: Route, target: str) -> xr.Dataset:
-    posterior = route.rows.posterior
-    if route.kind == "random":
-        result["weight"] = REPLICATE, np.full(route.count, 1 / route.count)
-    elif route.weight is not None:
+    result = result.assign_coords({dim: own for _, labels in axes.values() for dim, own in labels.items()})
+    if route.weight is not None:
         result["weight"] = (*posterior.dims, REPLICATE), route.weight.reshape(*posterior.shape, route.count)
-    if route.action_labels is None:
-        result = result.squeeze(ACTION)
-    else:
-        result = result.assign_coords({ACTION: label_array(route.action_labels)})
-    result = result.assign_coords({REPLICATE: (REPLICATE, np.arange(route.count), {NODES: route.kind})})
-    result = result.assign_attrs({NODES: route.kind, "target": target, **(route.attrs or {})})
-    return result.transpose(*posterior.dims, REPLICATE, ...)
+    return _labelled(result, posterior, route.kind, route.action_labels).assign_attrs(route.attrs or {})
+
+
+def _single_route(network: Network, target: str, request: Request) -> tuple[ModelGraph, Route] | None:
+    """The engine's route to an observed target with rows, or to any that is to be inferred from its effects."""
+    data, has_rows = request.data, network.variables[target].ndim > 0
+    effects = network.below([target]).intersection(network.observed) if target in network.random else set()
+    are_given = not request.options and not effects.isdisjoint(map(network.slot, data))
+    are_fitted = bool(effects) and has_rows and not data.is_given and not request.options
+    if not (are_given or are_fitted or (has_rows and target in network.observed)):
+        return None
+    try:
+        graph = read_graph(as_one_row(network.model, target), network.posterior, target, request)
+        return graph, choose_route(graph, request)
+    except ModelError:
+        if are_fitted and network.is_sampled(target):
+            return None  # Its own draws are conditioned on the training rows already.
+        raise
+
+
+def _labelled(result: xr.Dataset, posterior: Posterior, kind: NodeKind, actions: list[Any] | None) -> xr.Dataset:
+    count = result.sizes[REPLICATE]
+    result = result.squeeze(ACTION) if actions is None else result.assign_coords({ACTION: label_array(actions)})
+    result = result.assign_coords({REPLICATE: (REPLICATE, np.arange(count), {NODES: kind})})
+    return result.assign_attrs({NODES: kind}).transpose(*posterior.dims, REPLICATE, ...)

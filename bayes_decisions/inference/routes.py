@@ -1,7 +1,7 @@
 """Chooses how a target's replicates are made, from the model and what is known of the rows."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -39,6 +39,7 @@ from bayes_decisions.inference.quadrature.laws import Parametric, read_law
 from bayes_decisions.inference.row_blocks import Kernel
 from bayes_decisions.inference.sampling.forward import Plan, check_not_own_parent, descendants, is_whole
 from bayes_decisions.inference.sampling.replicates import Quadrature, Sampler, check_nodes, pilot
+from bayes_decisions.inference.sampling.together import Together, last_steps
 from bayes_decisions.inputs.names import NodeKind
 
 _USUAL = 64
@@ -92,8 +93,6 @@ def choose_route(graph: ModelGraph, request: Request) -> Route:
     given = {graph.slot(name) for name in data_names(graph.model, request.data)}
     effects = descendants(graph, guards.label_inputs(graph)).intersection(graph.observed) - {graph.target}
     if graph.is_latent:
-        if request.options or not (effects & given if request.data.is_given else effects):
-            raise ModelError(f"the target {graph.target!r} is not observed, and data gives none of its effects.")
         return _conditioned(joint_density(graph, request.data), request)
     if effects and not request.options:
         if (joint := joint_density(graph, request.data)).informative:
@@ -114,7 +113,7 @@ def _conditioned(joint: Joint, request: Request) -> Route:
     kernel = conditional(joint, support, rows)
     if request.random:
         kernel = kernel.refined(rows, max(4 * _USUAL, _usual_nodes(rows)))
-        count = _sample_count(request, rows)
+        count = sample_count(request, rows.posterior)
         kernel = replace(kernel, samples=(count, request.entropy))
     elif request.replicates is None or kernel.values is not None:
         kernel = kernel.refined(rows, _usual_nodes(rows))
@@ -144,11 +143,25 @@ def _forward(graph: ModelGraph, request: Request, known: set[str]) -> Route:
     before = [name for name in plan.drawn if name != graph.target]
     if family is not None and not before:
         return _quadrature(graph, request, family, rows, actions)
-    count = _sample_count(request, rows)
+    count = sample_count(request, rows.posterior)
     reason = f"{listing(before)} must be drawn first" if before else "its distribution has no quadrature rule"
     attrs = None if request.random else {"fallback": f"random replicates of {graph.target!r}: {reason}"}
     sampler = Sampler(plan.steps, actions.settings, count, request.entropy)
     return Route(sampler, rows, "random", count, is_whole(graph, graph.target), actions.labels, attrs=attrs)
+
+
+def route_together(graph: ModelGraph, targets: Sequence[str], drawn: Collection[str], request: Request) -> Route:
+    """The model run forwards to `targets`, which have the graph's rows. The variables `drawn` are unknown."""
+    given = {graph.slot(name) for name in request.data}
+    known = (set(graph.observed) if request.data.keeps_values else given.intersection(graph.observed)) - set(drawn)
+    gaps = _with_gaps(graph, request.data, known)
+    plan = Plan(graph, known, set_inputs(graph, request.options), request.data.keeps_parameters, gaps)
+    last = last_steps(plan, targets, drawn)
+    rows, actions = _bind(plan, [*plan.programs, *(step.program for step in last.values())], request)
+    is_random = plan.steps or any(step.program.is_random for step in last.values())
+    count = sample_count(request, rows.posterior) if is_random else 1
+    samplers = {name: Sampler([*plan.steps, last[name]], actions.settings, count, request.entropy) for name in last}
+    return Route(Together(samplers), rows, "random", count, False, actions.labels)
 
 
 def _with_gaps(graph: ModelGraph, data: Any, known: set[str]) -> set[str]:
@@ -178,9 +191,8 @@ def _bind(plan: Plan, programs: Sequence[Program], request: Request) -> tuple[Ro
         check_effect(graph, programs, list(plan.actions), plan.changed)
     else:
         _check_bystanders(plan, programs)
-    supplied = [name for name in (*plan.drawn, *plan.kept, *plan.actions) if name != graph.target]
     gaps = [step.name for step in plan.steps if step.fills_gaps]
-    supplied = [name for name in supplied if name not in gaps]
+    supplied = [name for name in (*plan.drawn, *plan.kept, *plan.actions) if name not in gaps]
     n = rows_of_actions(graph, programs, request.options)
     rows = bind_rows(
         graph, programs, request.data, request.coords, supplied=supplied, may_be_missing=gaps, n=n, random_seed=seed
@@ -240,5 +252,6 @@ def _usual_nodes(rows: Rows) -> int:
     return max(_USUAL, 2 * math.ceil(1024 / math.sqrt(rows.posterior.size)))
 
 
-def _sample_count(request: Request, rows: Rows) -> int:
-    return request.replicates or min(max(_USUAL, 2**16 // rows.posterior.size), 2**14)
+def sample_count(request: Request, posterior: Posterior) -> int:
+    """The number of random replicates."""
+    return request.replicates or min(max(_USUAL, 2**16 // posterior.size), 2**14)

@@ -155,7 +155,7 @@ def test_an_action_that_cannot_have_its_whole_effect_is_refused():
     refused("plain array", lambda price: price + np.column_stack([AGE, PRICE**2]).T[1])
     refused("'both', which repeats", lambda price: price + pm.Data("age", AGE) + pm.Data("both", PRICE * AGE))
     refused("'twin', which repeats 'price'", lambda price: price + pm.Normal("twin", observed=PRICE))
-    refused("row by row and as a whole", lambda price: price * pm.Normal("c", 0, 1 / price.std()))
+    refused("a mean, a sum or an extreme", lambda price: price * pm.Normal("c", 0, 1 / price.std()))
     refused("comes after the action", lambda price: price, {"later": [0.0]})
 
 

@@ -32,6 +32,10 @@ from bayes_decisions.inputs.names import OBS
 _VERIFIED_ROWS = 16
 
 
+class DependentRowsError(ModelError):
+    """The model cannot be cut into single rows, so only the general route can run it."""
+
+
 class ModelGraph:
     """The variables of a model, each cut off from its parents by placeholders. The model is only read.
 
@@ -368,7 +372,7 @@ class ModelGraph:
         try:
             yield
         except UnsupportedError as error:
-            raise ModelError(f"the model cannot be evaluated row by row: {error}.") from None
+            raise DependentRowsError(f"the model cannot be evaluated row by row: {error}.") from None
         except (InputError, ModelError):
             raise
         except (ValueError, IndexError) as error:
@@ -392,7 +396,7 @@ class ModelGraph:
 
     def _mixed_rows(self, names: list[str]) -> ModelError:
         names = [name for name in names if name not in self.free] or names
-        return ModelError(
+        return DependentRowsError(
             f"the rows of the model depend on one another{f' through {listing(names)}' if names else ''}: "
             "a row on its own does not have the density that it has among the others. Centre and scale the "
             "data with fixed numbers outside the model, not with X.mean() inside it, and put a lagged or "

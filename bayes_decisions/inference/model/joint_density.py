@@ -9,7 +9,7 @@ import numpy as np
 from bayes_decisions.errors import InputError, ModelError
 from bayes_decisions.inference.engine import Program, Term, input_names, window
 from bayes_decisions.inference.model import guards
-from bayes_decisions.inference.model.graph import ModelGraph
+from bayes_decisions.inference.model.graph import DependentRowsError, ModelGraph
 from bayes_decisions.inference.model.missing import (
     Feature,
     mask_gaps,
@@ -194,7 +194,7 @@ def _density_term(graph: ModelGraph, name: str, axis: int) -> Term:
     if term.ndim == 0 and term.op == "reduce" and term.spec[0] is np.sum:
         term = term.args[0]
     if term.ndim <= axis or term.shape[axis] != graph.n_rows:
-        raise ModelError(
+        raise DependentRowsError(
             f"the rows of {name!r} depend on one another: its distribution has one density for all of them, as "
             "a time series or a Gaussian process does. Model each row given covariates of its own, such as "
             "lagged values in a pm.Data; a custom logp must return a term for each row."

@@ -12,7 +12,7 @@ import xarray as xr
 from bayes_decisions.errors import InputError, ModelError, listing, plain, suggestion, warn
 from bayes_decisions.inference.engine import Cut, Program, input_names, window
 from bayes_decisions.inference.model.data_values import Table, as_numbers, borrow_labels, first_values, read_rows
-from bayes_decisions.inference.model.graph import ModelGraph
+from bayes_decisions.inference.model.graph import DependentRowsError, ModelGraph
 from bayes_decisions.inference.model.groups import Groups
 from bayes_decisions.inference.model.lookups import computed_indices
 from bayes_decisions.inference.model.new_data import NewData, read_data
@@ -66,7 +66,7 @@ def bind_rows(
     needed = [name for name in dict.fromkeys(n for p in programs for n in p.inputs) if name not in own]
     row_axes = _row_axes(programs)
     dim = _row_dim(graph, row_axes)
-    coords = _read_coords(graph, coords, dim)
+    coords = read_coords(graph.model, coords, dim)
     given = _by_slot(graph, data)
     groups = Groups(graph, programs, {k: v for k, v in coords.items() if k != dim}, given, random_seed)
 
@@ -80,7 +80,7 @@ def bind_rows(
         arrays = {name: np.moveaxis(values, row_axes[name], 0) for name, values in kept.items()}
         arrays |= {name: _repeated(table, len(labels)) for name, table in tables.items()}
     else:
-        labels, arrays = _align(tables, coords.get(dim), n)
+        labels, arrays = align_rows(tables, coords.get(dim), n)
     rows = Rows(dim, labels, graph.posterior, {}, {})
     for name in per_row:
         values = groups.encode(name, arrays[name], labels) if name in given else arrays[name]
@@ -160,7 +160,7 @@ def _row_axes(programs: Sequence[Program]) -> dict[str, int]:
     for program in programs:
         for name in program.inputs:
             if program.row_axes.get(name) != row_axes.get(name):
-                raise ModelError(
+                raise DependentRowsError(
                     f"the rows of the model depend on one another through {name!r}, which is used both row "
                     "by row and as a whole. Compute summaries of it outside the model."
                 )
@@ -178,10 +178,10 @@ def _row_dim(graph: ModelGraph, row_axes: Mapping[str, int]) -> str:
     return dim
 
 
-def _read_coords(graph: ModelGraph, coords: Mapping[str, Any] | None, dim: str) -> dict[str, pd.Index]:
+def read_coords(model: Any, coords: Mapping[str, Any] | None, dim: str) -> dict[str, pd.Index]:
     if coords is not None and not isinstance(coords, Mapping):
         raise InputError(f"coords must map dims to labels, as in {{{dim!r}: [...]}}.")
-    known, indexes = list(dict.fromkeys([dim, *graph.model.coords])), {}
+    known, indexes = list(dict.fromkeys([dim, *model.coords])), {}
     for name, labels in (coords or {}).items():
         if name not in known:
             raise InputError(
@@ -300,7 +300,9 @@ def _repeated(table: Table, size: int) -> np.ndarray:
     return np.broadcast_to(table.values, (size, *table.values.shape[1:]))
 
 
-def _align(tables: dict[str, Table], asked: pd.Index | None, n: int | None) -> tuple[pd.Index, dict[str, np.ndarray]]:
+def align_rows(
+    tables: dict[str, Table], asked: pd.Index | None, n: int | None
+) -> tuple[pd.Index, dict[str, np.ndarray]]:
     """The labels of the rows, and each table's values in that order."""
     sizes = _sizes(tables, asked)
     if len(set(sizes.values())) > 1:

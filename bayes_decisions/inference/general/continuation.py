@@ -1,0 +1,73 @@
+"""Time series: which variables are ones, whether new labels follow the old, and their next values."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.custom import CustomSymbolicDistRV
+from pymc.distributions.shape_utils import change_dist_size
+from pytensor.graph.traversal import ancestors
+from pytensor.scan.op import Scan
+from pytensor.tensor.extra_ops import CumOp
+
+_CONTINUED = {
+    pm.AR.rv_type: "an AR series",
+    pm.RandomWalk.rv_type: "a random walk",
+    pm.EulerMaruyama.rv_type: "an Euler-Maruyama series",
+}
+_ORDERED = {pm.GARCH11.rv_type: "a GARCH series", Scan: "computed by a scan", CumOp: "a cumulative sum"}
+
+
+def kind_of_series(variable: Any) -> str | None:
+    """What `variable` is, in a few words, if each of its values follows from those before it."""
+    op = getattr(variable.owner, "op", None)
+    if isinstance(op, CustomSymbolicDistRV):
+        return "a CustomDist that runs through time" if has_order(op.inner_outputs) else None
+    return next((words for kind, words in (_CONTINUED | _ORDERED).items() if isinstance(op, kind)), None)
+
+
+def has_order(variables: Iterable[Any]) -> bool:
+    """Whether there is a series among `variables` or behind them."""
+    return any(map(kind_of_series, ancestors(variables)))
+
+
+def time_axis(variable: Any) -> int | None:
+    """The axis along which `next_values` continues `variable`, if it can."""
+    is_continued = isinstance(variable.owner.op, tuple(_CONTINUED))
+    return variable.ndim - variable.owner.op.ndim_supp if is_continued else None
+
+
+def next_values(variable: Any, past: Any, steps: int) -> Any:
+    """The next `steps` values of a series with a `time_axis`, whose values so far are `past`."""
+    op, inputs = variable.owner.op, variable.owner.inputs
+    if isinstance(op, pm.RandomWalk.rv_type):
+        axis = variable.ndim - op.ndim_supp
+        moves = change_dist_size(inputs[1], (steps, *tuple(past.shape)[:axis]))
+        return past[(*[slice(None)] * axis, slice(-1, None))] + pt.moveaxis(moves, 0, axis).cumsum(axis)
+    if isinstance(op, pm.AR.rv_type):
+        start = pm.DiracDelta.dist(past[..., -op.ar_order :])
+        options = {"constant": op.constant_term, "ar_order": op.ar_order}
+        return pm.AR.dist(inputs[0], inputs[1], init_dist=start, steps=steps, **options)[..., op.ar_order :]
+    start = pm.DiracDelta.dist(past[..., -1])
+    return pm.EulerMaruyama.dist(op.dt, op.sde_fn, inputs[2:-1], init_dist=start, steps=steps)[..., 1:]
+
+
+def follows(known: pd.Index, new: pd.Index) -> bool:
+    """Whether `known` and then `new` are evenly spaced numbers, periods or dates, as calendar months are."""
+    if new.empty:
+        return False
+    labels = known.append(new)
+    if labels.inferred_type in ("date", "datetime", "datetime64"):
+        labels = pd.DatetimeIndex(labels, freq="infer")
+        if labels.is_monotonic_increasing and labels.freq is not None:
+            return True
+    if isinstance(labels, pd.DatetimeIndex | pd.PeriodIndex | pd.TimedeltaIndex):
+        gaps = np.diff(labels.asi8)
+    elif labels.dtype.kind in "iuf":
+        gaps = np.diff(labels.to_numpy(float))
+    else:
+        return False
+    return bool(gaps[0] > 0 and np.allclose(gaps, gaps[0], rtol=1e-6, atol=0))

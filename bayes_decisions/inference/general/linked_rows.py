@@ -1,0 +1,141 @@
+"""Finds whether the rows of a model depend on one another, and says how in the model's own terms."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+import pytensor.tensor as pt
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.elemwise import CAReduce
+from pytensor.tensor.random.basic import MvNormalRV
+
+from bayes_decisions.errors import ModelError, listing
+from bayes_decisions.inference.engine import Program
+from bayes_decisions.inference.general.continuation import kind_of_series, time_axis
+from bayes_decisions.inference.general.network import Network
+from bayes_decisions.inference.model.graph import DependentRowsError, ModelGraph
+
+#: The class has no one module in both generations of PyTensor.
+_CHOLESKY = type(pt.linalg.cholesky(pt.tensor3()).owner.op.core_op)
+FORECAST_REMEDY = "add a variable for the new rows to the model, after sampling, and name that as the target"
+GP_REMEDY = (
+    "For a Gaussian process, add gp.conditional('ahead', X_new) to the model, after sampling, and predict 'ahead' "
+    "without data. A gp.Marginal takes pred_noise=True for new observations."
+)
+
+
+@dataclass(frozen=True)
+class Separable:
+    """The one-row densities of observed variables and of the rows' own parameters: proof that rows are independent."""
+
+    graph: ModelGraph
+    programs: list[Program]
+
+    def reads(self, name: str) -> bool:
+        return any(self.graph.slot(name) in program.inputs for program in self.programs)
+
+    def row_axis(self, name: str) -> int | None:
+        axes = (program.row_axes.get(self.graph.slot(name)) for program in self.programs)
+        return next((axis for axis in axes if axis is not None), None)
+
+
+def separate(network: Network, observed: Collection[str]) -> Separable | None:
+    """The rows of `observed` one by one, or None where they depend on one another."""
+    graph = ModelGraph(network.model, network.posterior, next(iter(observed)))
+    pending, programs = dict.fromkeys(observed, 0), dict[str, Program]()
+    try:
+        while pending:
+            name, axis = pending.popitem()
+            term = graph.term(graph.log_density(name))
+            if term.ndim <= axis or term.shape[axis] != graph.n_rows or time_axis(network.variables[name]) == axis:
+                return None
+            programs[name] = graph.per_row({name: (term, axis)}, latent=True)
+            own = programs[name].row_axes
+            pending |= {other: own[other] for other in own if other in network.free and other not in programs}
+    except DependentRowsError:
+        return None
+    return Separable(graph, list(programs.values()))
+
+
+def check_no_summary(network: Network, observed: Iterable[str], changed: Collection[str]) -> None:
+    """Refuse to change data that the likelihood sums over its rows: the sum would no longer be the fitted one."""
+    for node in _nodes(network, observed):
+        if not isinstance(node.op, CAReduce):
+            continue
+        reads = network.read_by(node.inputs)
+        reads |= network.above(reads, stop=network.observed)
+        names = [name for name in sorted(reads) if network.slot(name) in changed and network.shape(name)]
+        if not names or reads.intersection(network.free):
+            continue
+        shape = network.evaluate(node.inputs)[0].shape
+        lengths = {size for axis, size in enumerate(shape) if node.op.axis is None or axis in node.op.axis}
+        if names := [name for name in names if network.shape(name)[0] in lengths - {1}]:
+            raise ModelError(
+                f"the rows of the model depend on one another through a mean, a sum or an extreme of {listing(names)} "
+                "over all rows, which would change with their values. Centre and scale the data with fixed numbers "
+                "outside the model, not with X.mean() inside it."
+            )
+
+
+def check_no_kernel(network: Network, observed: Iterable[str], changed: Collection[str]) -> None:
+    """Refuse to change data from which the likelihood computes one covariance for all its rows."""
+    for node in _nodes(network, observed):
+        if _is_joint_normal(node) and node.inputs[-1].ndim == 2:
+            reads = network.read_by(node.inputs[-1:])
+            reads |= network.above(reads, stop=network.random)
+            if names := [name for name in sorted(reads) if network.slot(name) in changed and network.shape(name)]:
+                raise ModelError(
+                    f"the rows of the model depend on one another through a covariance that is computed from "
+                    f"{listing(names)}, so other values of those would lose what was learnt. {GP_REMEDY}"
+                )
+
+
+def not_continued(network: Network, observed: Collection[str], dim: str, known: pd.Index, new: Any) -> ModelError:
+    """Why rows that depend on one another cannot be given the labels `new`."""
+    series = _series(network, observed)
+    if series is None and any(_is_joint_normal(node) for node in _nodes(network, observed)):
+        return ModelError(
+            f"the rows of {listing(observed)} depend on one another through their covariance, so new rows cannot be "
+            f"drawn without the training rows. {GP_REMEDY}"
+        )
+    found = "have no labels" if new is None else f"are labelled {listing(new, 3)}"
+    return ModelError(
+        f"the rows of {listing(observed)} depend on one another{f', as {series}' if series else ''}. New rows can "
+        f"only continue the training rows, whose labels end in {listing(known[-3:])}, but they {found}. Pass the "
+        f"labels that come next, at the same spacing, as coords={{{dim!r}: [...]}}; or {FORECAST_REMEDY}. To change "
+        "values in the training rows, pass same_rows=True."
+    )
+
+
+def cannot_continue(name: str, variable: Any) -> ModelError:
+    """Why a variable whose values depend on one another has no next ones."""
+    if kind := kind_of_series(variable):
+        return ModelError(
+            f"{name!r} is {kind}, whose state at the last training row is not known. Write the next steps as a "
+            f"series that starts from the last values of {name!r}: {FORECAST_REMEDY}."
+        )
+    return ModelError(
+        f"the values of {name!r} depend on one another, so new ones cannot be drawn without the old. {GP_REMEDY} "
+        f"For any other model, {FORECAST_REMEDY}."
+    )
+
+
+def _series(network: Network, observed: Collection[str]) -> str | None:
+    names = [name for name in network.variables if name in {*observed, *network.above(observed)}]
+    for name in names:
+        variable, others = network.variables[name], [network.variables[other] for other in names if other != name]
+        if kind := kind_of_series(variable):
+            return f"{name!r} is {kind}"
+        if kind := next(filter(None, map(kind_of_series, ancestors([variable], others))), None):
+            return f"a part of {name!r} is {kind}"
+    return None
+
+
+def _is_joint_normal(node: Any) -> bool:
+    return isinstance(getattr(node.op, "core_op", node.op), (_CHOLESKY, MvNormalRV))
+
+
+def _nodes(network: Network, names: Iterable[str]) -> list[Any]:
+    variables = ancestors([network.variables[name] for name in names])
+    return list(dict.fromkeys(variable.owner for variable in variables if variable.owner is not None))
