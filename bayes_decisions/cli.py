@@ -2,21 +2,25 @@
 
 import argparse
 import csv
+import inspect
 import io
 import os
 import re
+import signal
 import sys
+import threading
 import warnings
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import bayes_decisions as bd
-from bayes_decisions.errors import DecisionWarning, InputError, listing, suggestion
-from bayes_decisions.files.atomic import destination, whole_file
-from bayes_decisions.files.sources import all_existing, existing
+from bayes_decisions.errors import DecisionWarning, InputError, about, listing, suggestion
+from bayes_decisions.files.atomic import check_writable, destination, whole_file, writing
+from bayes_decisions.files.sources import all_existing, existing, is_saved_trace
 
 # What loads pandas or xarray is imported where it is used, so that --help and usage errors come at once.
 if TYPE_CHECKING:
@@ -27,21 +31,15 @@ if TYPE_CHECKING:
 _PROGRAM = "bayes-decisions"
 #: The rows printed when a file takes them all.
 _PREVIEW = 20
-#: How the library's messages name an argument, and the flag that sets it.
-_FLAGS = {
-    r"states=\[\.\.\.\]": "--states A,B",
-    r"states=\[no_event, event\]": "--states NO_EVENT,EVENT",
-    r"states=\{0: .*?\}": "--states 0=A,1=B",
-    r"(?:give it as |give )a mapping from label to state": "give --states OLD=NEW,OLD=NEW",
-    r"\bstates=(?=\[)": "--states ",
-    r"\bstates=|^states(?= has)": "--states",
-    r"\bvar_name\b=?": "--var",
-    r"\bReject's cost\b": "--reject-cost",
-    r"\bReject's threshold\b": "--threshold",
-    r" ?(?:For other outcomes, use|Use) a loss function\.": " A loss function needs the Python library.",
-    r"Name the dims over draws with sample_dims=.*": "Rename them in the file.",
-}
-_OPTIONS = re.compile(r"\b(?:(state_dim|draws_of|ci_prob)\b=?|(group|sheet|decimal)=)(?=(['\"])?)")
+#: The flag that sets each of the library's arguments.
+_FLAGS = {name: f"--{name.replace('_', '-')}" for name in ("states", "group", "state_dim", "draws_of", "ci_prob")}
+_FLAGS |= {"var_name": "--var", "Reject's cost": "--reject-cost", "Reject's threshold": "--threshold"}
+#: Those that are for the loss table alone.
+_LOSS_FLAGS = {name: f"--{name}" for name in ("sheet", "decimal", "encoding")}
+#: In a message: the user's own text in quotes, or else a word, with any ``=`` and value after it.
+_TERM = re.compile(
+    r"""(?<!\w)(['"]).*?\1|(?P<name>Reject's \w+|[\w./-]+)(?P<set>=(?P<value>\[.*?\]|\{.*?\}|'.*?'|\(\))?)?"""
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -52,17 +50,38 @@ class _Parser(argparse.ArgumentParser):
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command. The status is 0, or 2 for bad input, or 1 if the system failed to write."""
     try:
-        arguments = _parser().parse_args(argv)
-        with warnings.catch_warnings(record=True) as caught:
+        with _stopping_cleanly(), warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", DecisionWarning)
-            printout = _run(arguments)
+            _run(_parse(argv))
     except (InputError, ImportError, OSError) as error:
         _tell("error", error)
         return 1 if isinstance(error, OSError) else 2
     for message in dict.fromkeys(str(warning.message) for warning in caught):
         _tell("warning", message)
-    _print(printout)
     return 0
+
+
+@contextmanager
+def _stopping_cleanly() -> Iterator[None]:
+    """Let a signal that would end the process at once unwind it, so that scratch folders are removed."""
+    with ExitStack() as stack:
+        for number in (getattr(signal, name, None) for name in ("SIGTERM", "SIGHUP", "SIGXCPU")):
+            if (
+                number
+                and threading.current_thread() is threading.main_thread()
+                and signal.getsignal(number) == signal.SIG_DFL
+            ):
+                stack.callback(signal.signal, number, signal.signal(number, lambda number, _: sys.exit(128 + number)))
+        yield
+
+
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    try:
+        with redirect_stdout(io.StringIO()) as text:  # argparse would hide a failure to write its help.
+            return _parser().parse_args(argv)
+    except SystemExit:
+        _print(text.getvalue().rstrip())
+        raise
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -73,7 +92,7 @@ def _parser() -> argparse.ArgumentParser:
         "decide",
         help=summary,
         description=summary,
-        epilog="Exit status: 0 on success, 2 for bad input, 1 if the system failed to write a file.",
+        epilog="Exit status: 0 on success, 2 for bad input, 1 if the system failed to write.",
         allow_abbrev=False,
     )
     add = command.add_argument
@@ -92,20 +111,26 @@ def _parser() -> argparse.ArgumentParser:
     add("--ci-prob", type=float, default=0.89, metavar="P", help="the intervals' level (default: 0.89)")
     add("--sheet", metavar="NAME", help="the sheet of the loss workbook")
     add("--decimal", choices=[".", ","], metavar="MARK", help="the loss table's decimal mark: . or ,")
+    add("--encoding", metavar="NAME", help="the loss table's encoding, such as cp932")
     return parser
 
 
-def _run(arguments: argparse.Namespace) -> str:
-    """Decide, write the outputs, and return what to print."""
+def _run(arguments: argparse.Namespace) -> None:
+    """Decide, write the outputs, and print."""
     draw_files, loss_file = all_existing(arguments.draws), existing(arguments.loss)
     outputs = _outputs(arguments, [*draw_files, loss_file])
+    for path, _ in outputs:
+        check_writable(path)
+    decision = _decide(arguments, draw_files, loss_file)
     with ExitStack() as stack:
-        # No output takes its place until all are written, and a folder that takes no file fails first.
-        scratch = [stack.enter_context(whole_file(path)) for path, _ in outputs]
-        decision = _decide(arguments, draw_files, loss_file)
-        for path, (_, write) in zip(scratch, outputs, strict=True):
-            write(decision, path)
-        return _printout(decision, [path for path, _ in outputs], in_full=not arguments.out)
+        # No output takes its place until all are written, standard output among them.
+        for path, write in outputs:
+            scratch = stack.enter_context(whole_file(path))
+            with writing(path):
+                write(decision, scratch)
+        _print(_printout(decision, in_full=not arguments.out))
+    if outputs:
+        _print("".join(f"\nWrote {path}" for path, _ in outputs))
 
 
 def _outputs(arguments: argparse.Namespace, inputs: list[Path]) -> list[tuple[Path, "Writer"]]:
@@ -136,47 +161,21 @@ def _decide(arguments: argparse.Namespace, draw_files: list[Path], loss_file: Pa
 
     rules = {"cost": arguments.reject_cost, "threshold": arguments.threshold}
     reject = bd.Reject(**rules) if any(rule is not None for rule in rules.values()) else None
-    loss = bd.read_loss(loss_file, sheet=arguments.sheet, decimal=arguments.decimal)
-    draws = _read_draws(draw_files)
-    source = read_source(draws, var_name=arguments.var, group=arguments.group)
-    values, draws_of = source.array, arguments.draws_of
-    loss = _spelled_like(values, loss)
+    loss = bd.read_loss(loss_file, sheet=arguments.sheet, decimal=arguments.decimal, encoding=arguments.encoding)
     states = None if arguments.states is None else _states(arguments.states, loss.states)
-    if isinstance(states, list):
-        _check_codes_start_at_zero(values, states)
-    if draws[str(source.group)].attrs.get("inference_library") == "stan":
-        if values.dtype.kind != "f" and arguments.state_dim is None:
-            draws_of = draws_of or "loss"  # Stan has no integer parameters: these are drawn outcomes.
-        elif isinstance(states, dict) and set(states) == set(range(1, len(states) + 1)):
-            states = [states[position] for position in sorted(states)]
-    return bd.decide(
-        draws,
-        loss,
-        reject=reject,
-        var_name=arguments.var,
-        group=arguments.group,
-        states=states,
-        state_dim=arguments.state_dim,
-        draws_of=draws_of,
-        ci_prob=arguments.ci_prob,
-    )
-
-
-def _read_draws(paths: list[Path]) -> "xr.DataTree":
+    streamed = find_spec("dask") is not None and all(map(is_saved_trace, draw_files))
+    with about("paths"):
+        draws = bd.read_draws(draw_files, chunks="auto" if streamed else None)
+    where = {"var_name": arguments.var, "group": arguments.group}
+    options = {name: getattr(arguments, name) for name in ("state_dim", "draws_of", "ci_prob")}
     try:
-        return bd.read_draws(paths)
-    except InputError as error:  # --decimal is about the loss table alone
-        fix = "Save the draws with commas between the columns and decimal points."
-        raise InputError(re.sub(r"Say which with decimal=.*", fix, str(error))) from error
-
-
-def _spelled_like(values: "xr.DataArray", loss: "bd.LossMatrix") -> "bd.LossMatrix":
-    """The loss with states "0", "1" for 0, 1, where the draws have them as text: a table cannot say which."""
-    texts = [str(state) for state in loss.states]
-    labelled = any(set(index) == set(texts) for index in values.indexes.values() if len(index) == len(texts))
-    if labelled or values.dtype.kind in "OUT":
-        return bd.LossMatrix(loss.values.to_numpy(), states=texts, actions=loss.actions)
-    return loss
+        if isinstance(states, list):
+            _check_codes_start_at_zero(read_source(draws, **where).array, states)
+        return bd.decide(draws, loss, reject=reject, states=states, **where, **options).compute()
+    except (OSError, RuntimeError) as error:  # from a part of a file that is read only now
+        raise InputError(f"{draw_files[0]} cannot be read ({error}). Copy or save it again.") from error
+    finally:
+        draws.close()
 
 
 def _states(text: str, known: list[Any]) -> list[Any] | dict[Any, Any]:
@@ -210,23 +209,38 @@ def _check_codes_start_at_zero(values: "xr.DataArray", states: list[Any]) -> Non
         )
 
 
-def _printout(decision: "bd.Decision", written: list[Path], *, in_full: bool) -> str:
+def _printout(decision: "bd.Decision", *, in_full: bool) -> str:
     summary = decision.summary()
     shown = summary if in_full else summary.head(_PREVIEW)
     parts = [shown.to_string(float_format=lambda number: f"{number:.6g}")]
     if len(shown) < len(summary):
         parts[0] += f"\n... and {len(summary) - len(shown):,} more cases"
-    parts.append(_in_flags(str(decision.describe())))
-    if written:
-        parts.append("\n".join(f"Wrote {path}" for path in written))
+    parts.append(_in_flags(str(decision.describe()), _FLAGS))
     return "\n\n".join(parts)
 
 
-def _in_flags(message: str) -> str:
-    """A message of the library, with this command's flags in place of its arguments."""
-    for pattern, flag in _FLAGS.items():
-        message = re.sub(pattern, flag, message)
-    return _OPTIONS.sub(lambda m: f"--{(m[1] or m[2]).replace('_', '-')}{' ' if m[3] else ''}", message)
+def _in_flags(message: str, flags: dict[str, str]) -> str:
+    """A message of the library, where an argument is written ``name=`` or is no plain word, in terms of `flags`."""
+
+    def reworded(term: re.Match[str]) -> str:
+        name, value = term["name"], term["value"]
+        if name not in flags:
+            is_option = term["set"] and (name in _LOSS_FLAGS or name in inspect.signature(bd.decide).parameters)
+            return f"{term[0]} (in Python only)" if is_option else term[0]
+        if not term["set"] and name.isalpha():
+            return name
+        return flags[name] if value is None else f"{flags[name]} {_as_typed(value)}"
+
+    return _TERM.sub(reworded, message)
+
+
+def _as_typed(value: str) -> str:
+    """``['a', 'b']`` as ``a,b``, and ``{0: 'a'}`` as ``0=a``."""
+    if value[0] not in "[{":
+        return value
+    return re.sub(
+        r"""(['"])(.*?)\1|([:,]) """, lambda part: part[2] or {":": "=", ",": ","}.get(part[3], ""), value[1:-1]
+    )
 
 
 def _visible(text: str) -> str:
@@ -235,13 +249,20 @@ def _visible(text: str) -> str:
 
 
 def _tell(kind: str, message: object) -> None:
-    print(f"{_PROGRAM}: {kind}: {_visible(_in_flags(' '.join(str(message).split())))}", file=sys.stderr)
+    flags = _FLAGS if getattr(message, "argument", None) == "paths" else _FLAGS | _LOSS_FLAGS
+    with suppress(OSError):  # There is nowhere left to say so.
+        print(f"{_PROGRAM}: {kind}: {_visible(_in_flags(' '.join(str(message).split()), flags))}", file=sys.stderr)
 
 
 def _print(text: str) -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    try:
-        print(_visible(text), flush=True)
-    except BrokenPipeError:  # The reader, such as head, has seen enough; Python would flush again at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    # After a broken pipe the reader, such as head, has seen enough.
+    with writing("to standard output"), suppress(BrokenPipeError):
+        if sys.stdout is None:
+            raise OSError("it is closed")
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        try:
+            print(_visible(text), flush=True)
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python would flush again at exit.
+            raise

@@ -2,8 +2,10 @@ import csv
 import os
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
+import dask
 import numpy as np
 import pandas as pd
 import pytest
@@ -199,7 +201,7 @@ def test_bad_input_is_one_message_and_changes_nothing(command, message, capsys):
 
 def test_when_one_output_fails_none_is_written(monkeypatch, capsys):
     def fill_the_disk(self, path, **options):
-        path.write_text("half")
+        path.write(b"half")
         raise OSError(28, "No space left on device")
 
     Path("out.csv").write_text("yesterday's")
@@ -252,3 +254,72 @@ def test_a_report_that_cannot_be_written_leaves_no_output(monkeypatch):
     before = files()
     assert run("pred.nc --out out.csv --report r.html") == 1
     assert files() == before
+
+
+def in_a_process(command, before="", **options):
+    script = f"import sys; from bayes_decisions.cli import main\n{before}\nsys.exit(main())"
+    arguments = [sys.executable, "-c", script, "decide", "--loss", "costs.csv", *command.split()]
+    return subprocess.run(arguments, **{"stdout": subprocess.PIPE} | options, stderr=subprocess.PIPE, text=True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits and devices")
+@pytest.mark.parametrize(
+    ("command", "before", "place"),
+    [
+        ("pred.nc --out out.nc", "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))", "out.nc"),
+        ("pred.nc --out out.csv", "import os; os.dup2(os.open('/dev/full', os.O_WRONLY), 1)", "to standard output"),
+        ("--help", "import os; os.dup2(os.open('/dev/full', os.O_WRONLY), 1)", "to standard output"),
+    ],
+)
+def test_a_failed_write_is_one_message_and_status_1(command, before, place):
+    unchanged = files()
+    done = in_a_process(command, f"sys.dont_write_bytecode = True; {before}")
+    (line,) = done.stderr.splitlines()
+    assert (done.returncode, line.startswith(f"bayes-decisions: error: Cannot write {place}: ")) == (1, True)
+    assert files() == unchanged
+
+
+def test_a_job_that_is_terminated_while_it_writes_leaves_nothing():
+    before = files()
+    stop = "import signal, pandas; pandas.DataFrame.to_csv = lambda *_, **__: signal.raise_signal(signal.SIGTERM)"
+    done = in_a_process("pred.nc --out out.nc --out out.csv", stop)
+    assert (done.returncode, done.stderr, files()) == (128 + 15, "", before)
+
+
+def test_a_saved_trace_is_never_in_memory_whole():
+    p = np.random.default_rng(0).random((1, 2000, 2000))
+    xr.Dataset({"p": (("chain", "draw", "case"), p)}).to_netcdf("large.nc", engine="h5netcdf")
+    with dask.config.set({"array.chunk-size": "1MB", "scheduler": "synchronous"}):
+        run("pred.nc")  # so that imports are not counted
+        tracemalloc.start()
+        status = run("large.nc --states well,ill --out out.csv")
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert (status, peak < p.nbytes / 2) == (0, True)
+    mean = p.mean(axis=(0, 1))
+    np.testing.assert_allclose(pd.read_csv("out.csv")["risk"], (np.c_[1 - mean, mean] @ LOSS).min(axis=1))
+
+
+def test_without_dask_a_trace_is_read_at_once(monkeypatch):
+    monkeypatch.setattr("bayes_decisions.cli.find_spec", lambda name: None)
+    assert run("pred.nc --out out.csv") == 0
+    assert pd.read_csv("out.csv")["choice"].tolist() == BEST
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("stan_1.csv --var y", "--states no_event,event"),
+        ("stan_1.csv --var state_dim=[1]", "--var 'state_dim=[1]' is not in"),
+        ("undrawn.nc", "sample_dims= (in Python only)"),
+        ("two.csv", "decimal='.' (in Python only)"),
+        ("pred.nc --encoding utf-16", "--encoding 'cp1250'"),
+    ],
+)
+def test_messages_speak_of_flags_and_leave_the_users_text(command, message, capsys):
+    save_stan(P_ILL)
+    xr.Dataset({"p": ("case", [0.5])}).to_netcdf("undrawn.nc", engine="h5netcdf")
+    Path("two.csv").write_text("a;b\n1.200;1\n")
+    Path("costs.csv").write_text(COSTS + "\n" * (len(COSTS) % 2 == 0))
+    assert run(command) == 2
+    assert message in capsys.readouterr().err

@@ -10,6 +10,25 @@ from pathlib import Path
 from bayes_decisions.errors import InputError
 
 
+class WriteError(InputError, OSError):
+    """The system failed to write a file."""
+
+
+@contextmanager
+def writing(what: object) -> Iterator[None]:
+    """Name `what` in any failure of the system inside, which would name a scratch file or nothing."""
+    try:
+        yield
+    except OSError as error:
+        raise WriteError(f"Cannot write {what}: {error.strerror or error}.") from error
+
+
+def check_writable(path: str | os.PathLike[str]) -> None:
+    """Fail now if the folder of `path` takes no file."""
+    with writing(path), tempfile.TemporaryFile(dir=destination(path).parent):
+        pass
+
+
 def destination(path: str | os.PathLike[str]) -> Path:
     """The file that writing to `path` would make or replace, with ``~`` and links followed."""
     target = Path(os.path.realpath(os.path.expanduser(path)))
@@ -28,16 +47,15 @@ def whole_file(path: str | os.PathLike[str]) -> Iterator[Path]:
     same name, so a writer that goes by the extension works. A replaced file keeps its permissions.
     """
     target = destination(path)
-    try:
+    with writing(path):
         # Beside the target, since a rename is atomic only within one file system.
         folder = tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another folder.") from error
     with folder:
         scratch = Path(folder.name, Path(path).name)
         yield scratch
-        with scratch.open("rb+") as written:
-            os.fsync(written.fileno())
-        if target.exists():
-            shutil.copymode(target, scratch)
-        scratch.replace(target)
+        with writing(path):
+            with scratch.open("rb+") as written:
+                os.fsync(written.fileno())
+            if target.exists():
+                shutil.copymode(target, scratch)
+            scratch.replace(target)

@@ -1,8 +1,9 @@
 """Plain tables of draws, a row a draw: which columns number the rows, and how several tables are joined."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,14 +11,11 @@ import xarray as xr
 
 from bayes_decisions.errors import InputError, listing, plain, require
 from bayes_decisions.files.columns import groups_from
-from bayes_decisions.files.table_position import split_lines, tidy
-from bayes_decisions.files.text_tables import read_frame
+from bayes_decisions.files.table_position import ROW_NAMES, split_lines, tidy
+from bayes_decisions.files.table_rows import check_numbered, long_dims, warn_of_other_rows
+from bayes_decisions.files.text_tables import read_frame, with_empty_draws
 from bayes_decisions.files.typed_numbers import figure
-
-# What ArviZ, CmdStanPy and R's posterior and ggmcmc call these columns, the most telling name first.
-_CHAIN = ("chain", ".chain", "chain__")
-_DRAW = (".iteration", "iter__", "draw", ".draw", "draw__")
-_ROW_NAMES = ("", "unnamed: 0", "...1")
+from bayes_decisions.inputs.reserved_columns import CHAIN_NAMES, DRAW_NAMES, counter_columns, counts_rows
 
 
 @dataclass(frozen=True)
@@ -31,11 +29,18 @@ class Table:
 
 def read_text_table(text: str, path: Path, decimal: str | None) -> Table:
     """A CSV or TSV text."""
-    frame = read_frame(*split_lines(text), path, decimal)
+    lines, delimiter = split_lines(text)
+    frame = read_frame(lines, delimiter, path, decimal)
     first = frame.iloc[0, 0]
     if frame.shape[1] == 1 and isinstance(first, str) and sum(map(bool, map(figure, first.split()))) > 1:
         raise InputError(f"{path} has spaces between its columns. Save it with commas, semicolons or tabs.")
-    return _table(frame, path)
+    check_numbered(frame, str(path))
+    table = _table(frame, path)
+    if "draw" not in table.keys:
+        warn_of_other_rows(frame[table.values.columns], str(path))
+    if table.keys.columns.size or counts_rows(frame.iloc[:, 0].to_numpy()):
+        return table  # An empty row has no number, and so is no draw.
+    return _table(with_empty_draws(frame, lines, delimiter), path)
 
 
 def read_parquet_table(path: Path) -> Table:
@@ -55,7 +60,10 @@ def read_parquet_table(path: Path) -> Table:
         raise InputError(f"{path} has the columns {listing(repeated)} twice. Give each its own name.")
     if frame.empty:
         raise InputError(f"{path} has no draws.")
-    return _table(pd.DataFrame({name: _plain_column(frame[name], path) for name in frame}), path)
+    table = _table(pd.DataFrame({name: _plain_column(frame[name], path) for name in frame}), path)
+    if "draw" not in table.keys:
+        warn_of_other_rows(table.values.set_axis(table.values.index + 1), str(path))
+    return table
 
 
 def _plain_column(column: pd.Series, path: Path) -> pd.Series:
@@ -79,11 +87,13 @@ def _plain_column(column: pd.Series, path: Path) -> pd.Series:
 
 def _table(frame: pd.DataFrame, path: Path) -> Table:
     """Set apart the columns that number the rows."""
-    frame = frame.reset_index(drop=True)
     by_name = {name.casefold(): name for name in frame.columns}
-    chain, draw, rows = ([by_name[n] for n in names if n in by_name] for names in (_CHAIN, _DRAW, _ROW_NAMES))
-    if chain and not draw and "iteration" in by_name:
-        draw = [by_name["iteration"]]
+    chain, draw, rows = ([by_name[n] for n in names if n in by_name] for names in (CHAIN_NAMES, DRAW_NAMES, ROW_NAMES))
+    values = frame.drop(columns=chain + draw + rows)
+    # tidybayes has NA throughout where a model does not tell a draw's chain.
+    chain, draw = ([name for name in names if frame[name].notna().any()] for names in (chain, draw))
+    counters = sorted(counter_columns(values), key=lambda name: -values[name].nunique())
+    draw = draw or counters[:1] or [by_name[name] for name in ["iteration"] if chain and name in by_name]
     for name in chain + draw:
         column = frame[name]
         labels = name in chain and column.dtype.kind == "O" and not column.isna().any() and column.all()
@@ -94,14 +104,11 @@ def _table(frame: pd.DataFrame, path: Path) -> Table:
             )
     keys = pd.DataFrame({key: frame[names[0]] for key, names in (("chain", chain), ("draw", draw)) if names})
     keys = keys.reindex(frame.index).astype({key: np.int64 for key in keys if keys[key].dtype.kind == "f"})
-    if draw and (repeats := keys.duplicated()).any():
-        raise InputError(
-            f"{path} has more than one row for {_described(keys[repeats].iloc[0])}. A table needs one row a "
-            "draw, with a column for each element of an array, and a column 'chain' if there are several."
-        )
+    if draw:
+        values = values.drop(columns=draw + (counters if not keys.duplicated().any() else []), errors="ignore")
     if rows and not draw and frame[rows[0]].is_unique:
         keys["row"] = frame[rows[0]]
-    return Table(str(path), frame.drop(columns=chain + draw + rows), keys)
+    return Table(str(path), values.reset_index(drop=True), keys.reset_index(drop=True))
 
 
 def _described(key: pd.Series) -> str:
@@ -111,19 +118,36 @@ def _described(key: pd.Series) -> str:
 def join_tables(tables: Sequence[Table], group: str) -> dict[str, xr.Dataset]:
     """The groups of a trace, from tables with other columns of the same draws, or with other chains."""
     table = _stacked(tables) if _are_other_chains(tables) else _side_by_side(tables)
-    keys, values = table.keys, table.values
-    chain = keys["chain"] if "chain" in keys else pd.Series(0, keys.index)
-    lengths = chain.value_counts().sort_index()
+    values = table.values
+    chain = table.keys.get("chain", pd.Series(0, values.index))
+    keys = pd.DataFrame({"chain": chain, "draw": table.keys.get("draw", chain.groupby(chain).cumcount())})
+    dims = long_dims(values, keys.groupby(["chain", "draw"]).ngroup()) if keys.duplicated().any() else []
+    if dims is None:
+        raise InputError(
+            f"{table.source} has more than one row for {_described(table.keys[keys.duplicated()].iloc[0])}. A long "
+            "table needs columns that tell a draw's rows apart, with each combination once in every draw. Several "
+            "chains need a column 'chain'."
+        )
+    draws = keys.drop_duplicates().sort_values(["chain", "draw"])
+    lengths = draws["chain"].value_counts().sort_index()
     if lengths.nunique() > 1:
         raise InputError(
             f"{table.source}: chain {plain(lengths.idxmax())!r} has {lengths.max():,} draws and chain "
             f"{plain(lengths.idxmin())!r} has {lengths.min():,}. Chains must be equally long."
         )
-    draw = keys["draw"] if "draw" in keys else chain.groupby(chain).cumcount()
-    order = pd.DataFrame({"chain": chain, "draw": draw}).sort_values(["chain", "draw"]).index
-    numbers = draw[order].to_numpy().reshape(len(lengths), -1)
-    draws = numbers[0] if (numbers == numbers[0]).all() else np.arange(numbers.shape[1])
-    return groups_from(values.loc[order], lengths.index.tolist(), draws.tolist(), dotted="lp__" in values, group=group)
+    numbers = draws["draw"].to_numpy().reshape(len(lengths), -1)
+    coords: dict[Hashable, Any] = {
+        "chain": lengths.index.tolist(),
+        "draw": numbers[0] if (numbers == numbers[0]).all() else range(lengths.max()),
+    }
+    for dim in dims:
+        keys[dim], labels = pd.factorize(values[dim], sort=values[dim].dtype.kind != "O", use_na_sentinel=False)
+        coords[dim] = labels.tolist()
+    # Only Stan's own file, stripped of its comments, starts so and has no brackets.
+    dotted = list(values.columns[:1]) == ["lp__"] and table.keys.columns.empty and "[" not in "".join(values.columns)
+    return groups_from(
+        values.drop(columns=dims).loc[keys.sort_values(list(keys)).index], coords, dotted=dotted, group=group
+    )
 
 
 def _are_other_chains(tables: Sequence[Table]) -> bool:

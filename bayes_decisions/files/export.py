@@ -1,5 +1,6 @@
 """Writing a result as CSV, Parquet or netCDF."""
 
+import io
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -61,4 +62,7 @@ def _write_parquet(result: "Decision", path: Path) -> None:
 
 
 def _write_netcdf(result: "Decision", path: Path) -> None:
-    result.to_dataset().drop_encoding().to_netcdf(path, engine="h5netcdf")
+    # In memory first: HDF5 crashes the process when it closes a file that it failed to write.
+    image = io.BytesIO()
+    result.to_dataset().drop_encoding().to_netcdf(image, engine="h5netcdf")
+    path.write_bytes(image.getbuffer())

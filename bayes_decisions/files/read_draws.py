@@ -8,8 +8,8 @@ import xarray as xr
 from bayes_decisions.errors import InputError
 from bayes_decisions.files.cmdstan import Chain, is_cmdstan, join_chains, read_chain
 from bayes_decisions.files.draw_tables import Table, join_tables, read_parquet_table, read_text_table
-from bayes_decisions.files.sources import PathLike, all_existing, kind_of, read_text
-from bayes_decisions.files.traces import Chunks, check_chunks, join_traces, read_trace
+from bayes_decisions.files.sources import PathLike, all_existing, is_saved_trace, kind_of, read_text
+from bayes_decisions.files.traces import Chunks, check_chunks, join_traces, read_trace, true_draws
 from bayes_decisions.files.typed_numbers import check_decimal
 
 
@@ -19,6 +19,7 @@ def read_draws(
     chunks: Chunks = None,
     decimal: str | None = None,
     group: str | None = None,
+    encoding: str | None = None,
 ) -> xr.DataTree:
     """Read draws from netCDF, Zarr, CmdStan's CSV files, or plain tables.
 
@@ -32,7 +33,10 @@ def read_draws(
     CSV, TSV, Parquet   ``posterior``; a row is a draw     Other columns of the same draws
     ==================  =================================  =============================================
 
-    Warm-up rows of CmdStan's files are dropped. Columns such as Stan's ``beta.2.1``, or ``beta[2,1]`` in any
+    Warm-up is dropped, and so are the fill values of a run that was interrupted. In a long table, the columns that
+    tell a draw's rows apart become dims. A column ``.log_weight`` weighs the draws in any decision.
+
+    Columns such as Stan's ``beta.2.1``, or ``beta[2,1]`` in any
     table, become one array with dims ``beta_dim_0`` and ``beta_dim_1``. Indices that count from 1 give no
     labels, so ``states=`` names such an axis by position. Missing values are read as NaN.
 
@@ -48,6 +52,8 @@ def read_draws(
     group : str, optional
         The group for draws whose file names none. By default ``predictions`` for a saved result of
         `predict_proba` or `predict_outcomes`, and otherwise ``posterior``.
+    encoding : str, optional
+        A text file's encoding, such as ``"cp932"``, where it is not told rightly from the contents.
 
     Returns
     -------
@@ -66,30 +72,31 @@ def read_draws(
     check_decimal(decimal)
     check_chunks(chunks)
     files = all_existing(paths)
-    saved = [path for path in files if kind_of(path) in ("netcdf4", "netcdf3", "zarr")]
+    saved = [path for path in files if is_saved_trace(path)]
     flat = [path for path in files if path not in saved]
     if flat and chunks is not None:
         raise InputError(f"chunks= is for netCDF and Zarr, and {flat[0]} is neither. Leave it out.")
     if saved and flat:
         raise _mixed(saved[0], flat[0])
     if saved:
-        return xr.DataTree.from_dict(join_traces([(path, read_trace(path, chunks, group)) for path in saved]))
-    parts = [_read_flat(path, decimal) for path in flat]
-    chains = [part for part in parts if isinstance(part, Chain)]
-    tables = [part for part in parts if isinstance(part, Table)]
-    if chains and tables:
-        raise _mixed(chains[0].path, tables[0].source)
-    group = group or "posterior"
-    return xr.DataTree.from_dict(join_chains(chains, group) if chains else join_tables(tables, group))
+        groups = join_traces([(path, read_trace(path, chunks, group)) for path in saved])
+    else:
+        parts = [_read_flat(path, decimal, encoding) for path in flat]
+        chains = [part for part in parts if isinstance(part, Chain)]
+        tables = [part for part in parts if isinstance(part, Table)]
+        if chains and tables:
+            raise _mixed(chains[0].path, tables[0].source)
+        groups = join_chains(chains, group or "posterior") if chains else join_tables(tables, group or "posterior")
+    return xr.DataTree.from_dict(true_draws(groups, str(files[0])))
 
 
-def _read_flat(path: Path, decimal: str | None) -> Chain | Table:
+def _read_flat(path: Path, decimal: str | None, encoding: str | None) -> Chain | Table:
     kind = kind_of(path)
     if kind == "parquet":
         return read_parquet_table(path)
     if kind != "text":
         raise InputError(f"{path} is a workbook or an archive. Save the draws as CSV, or unpack them.")
-    text = read_text(path)
+    text = read_text(path, encoding)
     return read_chain(text, path) if is_cmdstan(text) else read_text_table(text, path, decimal)
 
 

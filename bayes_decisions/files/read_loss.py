@@ -10,13 +10,14 @@ import numpy as np
 from bayes_decisions.errors import InputError, suggestion
 from bayes_decisions.files.sheets import Sheet, address, read_sheet
 from bayes_decisions.files.sources import PathLike, existing
-from bayes_decisions.files.table_position import SAMPLE_ROWS, Row, header_position
+from bayes_decisions.files.table_position import ROW_NAMES, SAMPLE_ROWS, Row, header_position
 from bayes_decisions.files.typed_numbers import check_decimal, decimal_mark, figure, two_readings
 from bayes_decisions.losses.matrix import LossMatrix
 
 _Cell = tuple[Row, int]
 _SHAPE = "Put states down the first column and actions across, or use the headers state, action, loss."
 _NOTE = re.compile(r"[#*(]|(source|note)s?\b|.*: |(\S+ ){4}", re.IGNORECASE)
+_STATES = re.compile(r"(true[ _.]?)?(state|class|outcome|label|truth|scenario|demand|y)s?([ _.]?\\.*)?", re.IGNORECASE)
 _REMARKS = re.compile(r"(note|comment|remark|source|description)s?", re.IGNORECASE)
 
 
@@ -29,7 +30,9 @@ class _Grid:
     cells: list[list[_Cell]]
 
 
-def read_loss(path: PathLike, *, sheet: str | None = None, decimal: str | None = None) -> LossMatrix:
+def read_loss(
+    path: PathLike, *, sheet: str | None = None, decimal: str | None = None, encoding: str | None = None
+) -> LossMatrix:
     """Read a loss matrix from a CSV, TSV or xlsx file.
 
     The table is wide, with states down the first column and actions across, or long, under the headers
@@ -49,6 +52,8 @@ def read_loss(path: PathLike, *, sheet: str | None = None, decimal: str | None =
     decimal : {".", ","}, optional
         The decimal mark. It is needed only where no cell shows it and one, such as ``1.200``, has two
         readings.
+    encoding : str, optional
+        A text file's encoding, such as ``"cp932"``, where it is not told rightly from the contents.
 
     Returns
     -------
@@ -68,7 +73,7 @@ def read_loss(path: PathLike, *, sheet: str | None = None, decimal: str | None =
     [[0.0, 12.5], [1200.0, 80.0]]
     """
     check_decimal(decimal)
-    table = read_sheet(existing(path), sheet)
+    table = read_sheet(existing(path), sheet, encoding)
     if len(table.rows) < 2:
         raise InputError(f"{table.source} holds no table. {_SHAPE}")
     grid = _long(table) or _wide(table)
@@ -84,8 +89,8 @@ def _wide(table: Sheet) -> _Grid:
     columns = [column for column in columns if not _is_remarks(header, rows, column)]
     if not rows or not columns:
         raise InputError(f"{table.source} holds no table. {_SHAPE}")
-    if not header.cell(first) and _is_row_count(rows, first) and not figure(rows[0].cell(columns[0])):
-        first, *columns = columns  # row numbers, as R and pandas write them
+    if len(columns) > 1 and _has_row_numbers(header, rows, first, columns):
+        first, *columns = columns
     for column in columns:
         if not header.cell(column):
             row = next(row for row in rows if row.cell(column))
@@ -121,9 +126,14 @@ def _is_remarks(header: Row, rows: list[Row], column: int) -> bool:
     return named and not any(figure(row.cell(column)) for row in rows)
 
 
-def _is_row_count(rows: list[Row], column: int) -> bool:
-    cells = [row.cell(column) for row in rows]
-    return any(cells == [str(number + start) for number in range(len(rows))] for start in (0, 1))
+def _has_row_numbers(header: Row, rows: list[Row], first: int, columns: list[int]) -> bool:
+    """Whether the first column only numbers the rows, as R and pandas write them, and the next holds the states."""
+    if not all(row.cell(first).isdecimal() for row in rows) or _STATES.fullmatch(header.cell(first)):
+        return False
+    second = header.cell(columns[0])
+    if header.cell(first).casefold() not in ROW_NAMES:
+        return second.casefold() == "state"
+    return bool(_STATES.fullmatch(second)) or not any(figure(row.cell(columns[0])) for row in rows)
 
 
 def _check_corner(table: Sheet, header: Row, rows: list[Row], first: int, columns: list[int]) -> None:

@@ -42,7 +42,7 @@ def address(row: Row, column: int) -> str:
     return f"{letters}{row.number}"
 
 
-def read_sheet(path: Path, sheet: str | None) -> Sheet:
+def read_sheet(path: Path, sheet: str | None, encoding: str | None) -> Sheet:
     """The rows of a CSV or TSV file, or of a workbook's sheet, if it is within the limits."""
     kind = kind_of(path)
     if (size := path.stat().st_size) > MOST_BYTES:
@@ -54,7 +54,7 @@ def read_sheet(path: Path, sheet: str | None) -> Sheet:
         raise InputError(f"{path} is {what}. Save the losses as CSV, TSV or xlsx.")
     if sheet is not None:
         raise InputError(f"{path} is a text file and has no sheets. Leave out sheet=.")
-    text = read_text(path, MOST_BYTES)
+    text = read_text(path, encoding, MOST_BYTES)
     if text.count("\n") > 2**20 + 1:  # more than a spreadsheet has rows
         raise _too_many_cells(path)
     lines, delimiter = split_lines(text)

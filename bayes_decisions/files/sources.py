@@ -3,7 +3,6 @@
 import bz2
 import glob
 import gzip
-import json
 import lzma
 import os
 import re
@@ -11,6 +10,8 @@ import zlib
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import IO, Any, Literal
+
+import chardet
 
 from bayes_decisions.errors import InputError, suggestion
 
@@ -30,6 +31,11 @@ _UNPACKERS: dict[bytes, Callable[..., Any]] = {
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
 }
+#: Unicode, and what Windows saves in western and central Europe, Russia, Japan and China.
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_ENCODINGS = (*_UNICODE, "cp1252", "cp1250", "cp1251", "cp932", "gb18030")
+#: Leaves a table's words, in lower case. chardet expects prose: it takes £5 for Polish, and a header BMI for a bitmap.
+_WORDS = bytes(32 if 9 <= byte < 64 else byte for byte in range(256)).lower()
 
 
 def existing(path: PathLike) -> Path:
@@ -76,7 +82,12 @@ def kind_of(path: Path) -> Kind:
     raise InputError(f"{path} is a folder and no Zarr store. Name the files in it, such as {path / '*.csv'}.")
 
 
-def read_text(path: Path, most_bytes: int = -1) -> str:
+def is_saved_trace(path: Path) -> bool:
+    """Whether it is netCDF or Zarr, which can be read in parts."""
+    return kind_of(path) in ("netcdf4", "netcdf3", "zarr")
+
+
+def read_text(path: Path, encoding: str | None, most_bytes: int = -1) -> str:
     """A file's text with ``\\n`` for line ends, unpacked if it is compressed, and cut at `most_bytes`."""
     start = _start(path)
     opener = next((opener for mark, opener in _UNPACKERS.items() if start.startswith(mark)), open)
@@ -88,12 +99,18 @@ def read_text(path: Path, most_bytes: int = -1) -> str:
                 raise InputError(f"{path} unpacks to more than the limit of {most_bytes / 1e6:g} MB.")
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise InputError(f"{path} is damaged or cut short ({error}). Copy or save it again.") from error
+    if encoding is None:
+        found = chardet.detect(data.translate(_WORDS), include_encodings=_ENCODINGS, max_bytes=len(data) + 1)
+        encoding = found["encoding"]
     try:
-        text = data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
+        text = "\0" if encoding is None else data.decode(encoding).removeprefix("\ufeff")
+    except (UnicodeError, LookupError, TypeError) as error:
+        raise InputError(
+            f"{path} cannot be read as {encoding!r} ({error}). Save it as UTF-8, or name its code page, as in "
+            "encoding='cp1250'."
+        ) from error
     if "\0" in text:
-        raise InputError(f"{path} is neither a text table nor another format that is read. Save it as CSV.")
+        raise InputError(f"{path} is neither a text table nor another format that is read. Save it as CSV in UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
 

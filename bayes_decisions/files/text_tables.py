@@ -5,34 +5,49 @@ import io
 import re
 from itertools import islice, product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from packaging.version import Version
 
 from bayes_decisions.errors import InputError
 from bayes_decisions.files.table_position import SAMPLE_ROWS, Row, header_position, rows_of, tidy
 from bayes_decisions.files.typed_numbers import decimal_mark, figure, two_readings
 
 #: What stands for a missing value in a column of numbers. It is read as NaN, which decisions refuse.
-_MISSING = {"", "na", "n/a", "#n/a", "nan", "-nan", "+nan", "<na>", "null", "none"}
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "-nan", "+nan", "-nan(ind)", "<na>", "null", "none"}
 _INFINITE = {sign + word for sign, word in product(("", "+", "-"), ("inf", "infinity"))}
+#: Before 3.1, pandas' own parser gets the last digits wrong.
+_EXACT: dict[str, Any] = {"float_precision": "round_trip"} if Version(pd.__version__).release < (3, 1) else {}
 
 
 def read_frame(lines: list[str], delimiter: str, path: Path, decimal: str | None) -> pd.DataFrame:
-    """The table in `lines`, indexed by line number. A first column of row names is called ``""``."""
+    """The table in `lines` without its empty rows, indexed by line number. Row names are a column called ``""``."""
     sample = list(islice(rows_of(lines, delimiter, path), SAMPLE_ROWS))
     if len(sample) < 2:
         raise InputError(f"{path} has no draws. It needs a header, and under it a row for each draw.")
     header, *sample = sample[_header_position(sample) :]
     names = _names(header, sample, path)
-    numbers, body = _body(lines, header.number, delimiter, len(names), path)
+    body = _body(lines, header.number, delimiter, len(names), path)
     if not body:
         raise InputError(f"{path} has no draws under its header on line {header.number}.")
-    decimal = decimal or _sampled_mark(sample, delimiter)
-    frame = _parse(body, delimiter, decimal, path)
-    if frame.shape != (len(body), len(names)):
-        raise InputError(f"{path} has a quote in the middle of a cell. Remove it, or save the table again as CSV.")
-    frame = frame.set_axis(numbers)
+    # Where the first rows show the decimal mark, a large table is parsed only once.
+    decimal = decimal or decimal_mark((c for row in sample for c in row.cells[:: len(row.cells) // 50 + 1]), delimiter)
+    try:
+        frame = pd.read_csv(
+            io.BytesIO("\n".join(body.values()).encode()),
+            sep=delimiter,
+            # Between commas, a bare 1.234 has a decimal point. Elsewhere it waits, as text, until the mark is known.
+            decimal=decimal or ("." if delimiter == "," else "\x7f"),
+            names=range(len(names)),
+            na_filter=False,
+            skipinitialspace=True,
+            low_memory=False,
+            **_EXACT,
+        ).set_axis(list(body))
+    except ValueError as error:
+        raise InputError(f"{path} cannot be read as a table ({error}). Save it again as CSV.") from error
     texts = {column: frame[column].astype(str).map(tidy) for column in frame if frame[column].dtype.kind not in "biuf"}
     if decimal is None:
         decimal = decimal_mark((cell for column in texts.values() for cell in column), delimiter)
@@ -72,9 +87,9 @@ def _names(header: Row, rows: list[Row], path: Path) -> list[str]:
     return names
 
 
-def _body(lines: list[str], start: int, delimiter: str, width: int, path: Path) -> tuple[list[int], list[str]]:
-    """The lines of draws and their numbers, each checked to have `width` cells."""
-    numbers, body = [], []
+def _body(lines: list[str], start: int, delimiter: str, width: int, path: Path) -> dict[int, str]:
+    """The lines of draws by number, each checked to have `width` cells: pandas would fill up a short one."""
+    body = {}
     empty = re.compile(rf'[\s{re.escape(delimiter)}]*|""(?:{re.escape(delimiter)}"")+')
     for number, line in enumerate(islice(lines, start, None), start + 1):
         if empty.fullmatch(line) or (line.startswith("# ") and line.count(delimiter) + 1 != width):
@@ -91,35 +106,18 @@ def _body(lines: list[str], start: int, delimiter: str, width: int, path: Path) 
                 f"{path}, line {number} has {count} cell{'s' * (count != 1)} and the header has {width}: "
                 f"{line[:60]!r}. Remove what is no draw; if the file was cut short, save it again."
             )
-        numbers.append(number)
-        body.append(line)
-    return numbers, body
+        body[number] = line
+    return body
 
 
-def _sampled_mark(sample: list[Row], delimiter: str) -> str | None:
-    """The decimal mark that the first rows show, so that a large table is parsed only once."""
-    cells = (cell for row in sample for cell in row.cells[:: len(row.cells) // 50 + 1])
-    return decimal_mark(cells, delimiter)
-
-
-def _parse(body: list[str], delimiter: str, decimal: str | None, path: Path) -> pd.DataFrame:
-    """Columns of plain numbers as numbers, and all others as text."""
-    data = "\n".join(body).encode()
-    # Between commas, a bare 1.234 has a decimal point. Elsewhere it waits, as text, until the mark is known.
-    mark = decimal or ("." if delimiter == "," else "\x7f")
-    try:
-        return pd.read_csv(
-            io.BytesIO(data),
-            sep=delimiter,
-            decimal=mark,
-            header=None,
-            na_filter=False,
-            skipinitialspace=True,
-            skip_blank_lines=False,
-            low_memory=False,
-        )
-    except ValueError as error:
-        raise InputError(f"{path} cannot be read as a table ({error}). Save it again as CSV.") from error
+def with_empty_draws(frame: pd.DataFrame, lines: list[str], delimiter: str) -> pd.DataFrame:
+    """The table with NaN for each row of empty cells between its draws, unless they only space the rows out."""
+    between = set(range(frame.index[0], frame.index[-1])).difference(frame.index)
+    first = frame.index[0] - 1
+    between |= {first} if first > 1 and not lines[first - 1].strip(f'{delimiter}" ') else set()
+    empty = [n for n in between if lines[n - 1].count(delimiter) + 1 >= frame.shape[1] and lines[n - 1][:1] != "#"]
+    spaced = first in between and len(empty) >= len(frame) > 1
+    return frame if spaced else frame.reindex(sorted([*frame.index, *empty]))
 
 
 def _column(cells: pd.Series, name: str, decimal: str | None, path: Path) -> pd.Series:
@@ -132,7 +130,8 @@ def _column(cells: pd.Series, name: str, decimal: str | None, path: Path) -> pd.
         elif (found := figure(text)) is None:
             words.append(text)
         elif (value := found.value(decimal)) is None:
-            raise two_readings(f"{path}, line {(cells == text).idxmax()}, column {name!r}", text, found)
+            error = two_readings(f"{path}, line {(cells == text).idxmax()}, column {name!r}", text, found)
+            raise InputError(f"{error} Save the draws with commas between columns, and no doubt is left.")
         else:
             values[text] = value
     numbers = [text for text in values if text.casefold() not in _MISSING | _INFINITE]

@@ -8,9 +8,10 @@ from typing import Any, Literal
 
 import xarray as xr
 
-from bayes_decisions.errors import InputError, listing, require, suggestion
+from bayes_decisions.errors import InputError, listing, require, suggestion, warn
 from bayes_decisions.files.sources import kind_of
-from bayes_decisions.inputs.names import DIVERGENCES, NODES
+from bayes_decisions.inputs.containers import finished_draws
+from bayes_decisions.inputs.names import DIVERGENCES, LOG_WEIGHT, NODES
 
 Chunks = Literal["auto"] | Mapping[str, int] | None
 _ENGINES = {"netcdf4": "h5netcdf", "netcdf3": "scipy", "zarr": "zarr"}
@@ -52,10 +53,27 @@ def _open(path: Path, kind: str) -> dict[str, xr.Dataset]:
     if kind == "netcdf3":
         return {"/": xr.open_dataset(path, engine="scipy")}
     options: dict[str, Any] = {"consolidated": False} if kind == "zarr" else {}
+    if (path / "_sampling_state").is_dir():
+        # PyMC's ZarrTrace: its fill value 0 is also a true value, and PyMC 5 pickles these two, which could run code.
+        pickled = ["sampling_state", *(place.name for place in path.glob("*sample_stats/*__warning"))]
+        options |= {"mask_and_scale": False, "drop_variables": pickled}
     with warnings.catch_warnings():
         # Zarr's remarks on how text labels were stored are for whoever wrote the file.
         warnings.filterwarnings("ignore", module="zarr")
         return xr.open_groups(path, engine=_ENGINES[kind], chunks=None, **options)
+
+
+def true_draws(groups: dict[str, xr.Dataset], source: str) -> dict[str, xr.Dataset]:
+    """The groups without warm-up or the fill values of an interrupted run, and with weights as a coordinate."""
+    groups = {key: data.set_coords(LOG_WEIGHT) if LOG_WEIGHT in data else data for key, data in groups.items()}
+    if not (kept := finished_draws(groups)):
+        return groups
+    sizes = {dim: groups["sample_stats"].sizes[dim] for dim in kept}
+    if (len(kept["chain"]), kept["draw"].stop) != (sizes["chain"], sizes["draw"]):
+        draws = kept["draw"].stop - kept["draw"].start
+        warn(f"{source} is of a run that did not finish. {draws:,} draws are read of the chains {kept['chain']}.")
+    alike = [key for key, data in groups.items() if sizes.items() <= data.sizes.items()]
+    return groups | {key: groups[key].isel(kept) for key in alike if not key.startswith(("warmup", "prior"))}
 
 
 def _is_prediction(dataset: xr.Dataset) -> bool:
@@ -92,12 +110,16 @@ def _chunked(groups: dict[str, xr.Dataset], chunks: Chunks, path: Path) -> dict[
 
 
 def _chunked_group(dataset: xr.Dataset, given: Mapping[Any, Any]) -> xr.Dataset:
-    # Dask cannot choose a size for arrays of text, so those are cut only where the caller says.
-    text = {dim for array in dataset.data_vars.values() if array.dtype.kind in "OT" for dim in array.dims}
-    whole = {*_SAMPLE_DIMS, "state", "action", "replicate", *text}
-    sizes = {dim: given.get(dim, -1 if given or dim in whole else "auto") for dim in dataset.dims}
+    whole = {*_SAMPLE_DIMS, "state", "action", "replicate"}
     labels = {name: coord.variable.compute() for name, coord in dataset.coords.items()}
-    return dataset.reset_coords(drop=True).chunk(sizes).assign_coords(labels)
+
+    def chunked(array: xr.DataArray) -> xr.Variable:
+        auto = not given and array.dtype.kind not in "OT"  # Dask cannot choose a size for arrays of text.
+        sizes = {dim: given.get(dim, "auto" if auto and dim not in whole else -1) for dim in array.dims}
+        return array.chunk(sizes).variable
+
+    arrays = {name: chunked(array) for name, array in dataset.reset_coords(drop=True).data_vars.items()}
+    return xr.Dataset(arrays, labels, dataset.attrs)
 
 
 def join_traces(traces: Sequence[tuple[Path, dict[str, xr.Dataset]]]) -> dict[str, xr.Dataset]:

@@ -310,7 +310,7 @@ def _state_labels(
         if not explicit and dim in values.indexes and set(own) == set(given) and decoded != own:
             raise InputError(
                 f"The labels {listing(own)} along {dim!r} could be the states or positions in "
-                f"states={listing(given)}. Leave states= out, or give it as a mapping from label to state."
+                f"states={listing(given)}. Leave states= out, or give states={{label: state, ...}}."
             )
         return read_labels(decoded, "states")
     if set(own) == set(given):
@@ -320,5 +320,5 @@ def _state_labels(
     stray = next(label for label in own if label not in given)
     raise InputError(
         f"{name} has the state {stray!r} along {dim!r}, which is not in states={listing(given)}."
-        f"{suggestion(stray, given)} To rename states, give a mapping from label to state."
+        f"{suggestion(stray, given)} To rename states, give states={{old: new, ...}}."
     )

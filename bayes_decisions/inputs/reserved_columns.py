@@ -48,7 +48,8 @@ def counter_columns(frame: pd.DataFrame) -> list[Hashable]:
         numbers, repeats = np.unique(column, return_counts=True)
         if len(numbers) < (2 if match["plain"] else 3):
             return False
-        regular = len(set(repeats)) == 1 or (len(numbers) > 3 and list(column.unique()) == list(numbers))
+        even = repeats.max() <= repeats.min() * (2 if match["plain"] else 1)  # A long table may lack some rows.
+        regular = even or (len(numbers) > 3 and list(column.unique()) == list(numbers))
         thinned = match["plain"] and len(set(np.diff(numbers))) == 1
         return bool(regular and (thinned or (numbers[0] in (0, 1) and np.median(np.diff(numbers)) == 1)))
 

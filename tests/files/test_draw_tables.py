@@ -74,7 +74,8 @@ def test_named_elements_label_their_dim(write):
 def test_every_digit_survives(write):
     x = np.random.default_rng(1).lognormal(0, 20, (200, 2))
     text = pd.DataFrame(x, columns=["a", "b"]).to_csv(sep=";", decimal=",")
-    np.testing.assert_allclose(read_draws(write(text)).posterior["b"][0], x[:, 1], rtol=1e-15)
+    for form in (text, text.replace(",", ".").replace(";", ",")):
+        np.testing.assert_array_equal(read_draws(write(form)).posterior["b"][0], x[:, 1])
 
 
 def test_a_missing_value_keeps_its_row(write):

@@ -1,0 +1,188 @@
+"""Files as R's packages, Turing, spreadsheets and interrupted samplers leave them. All values are made up."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import bayes_decisions as bd
+from bayes_decisions import DecisionWarning, InputError, read_draws, read_loss
+from tests.files.stan_files import stan_text
+
+COSTS = np.random.default_rng(0).normal([1000, 1500], 99, (40, 2)).round(2)
+RUNS = [f"{old},{new}" for old, new in COSTS]
+NUMBERED = [f"{number},{run}" for number, run in enumerate(RUNS, 1)]
+TOTAL, MEAN = ("{},{}".format(*figures) for figures in (COSTS.sum(axis=0).round(2), COSTS.mean(axis=0)))
+
+
+def lines(*rows):
+    return "\n".join(rows) + "\n"
+
+
+def test_log_weights_weigh_the_decision(write):
+    draws = read_draws(
+        write(
+            lines("old,new,.log_weight,.chain,.iteration", *(f"{i % 2},0.3,{-(i % 2) * 2},1,{i}" for i in range(400)))
+        )
+    )
+    np.testing.assert_allclose(bd.decide(loss=bd.stack_actions(draws)).risk, [1 / (1 + np.exp(2)), 0.3])
+
+
+@pytest.mark.parametrize("name", ["Iteration", "Sim No.", "sample", "PSA run"])
+def test_a_counter_numbers_the_draws_and_empty_rows_do_not(write, name):
+    posterior = read_draws(write(lines(f"{name},old,new", *NUMBERED[:5], ",,", *NUMBERED[5:]))).posterior
+    assert posterior["draw"].values.tolist() == list(range(1, 41))
+    np.testing.assert_array_equal(bd.stack_actions(posterior)[0], COSTS)
+
+
+@pytest.mark.parametrize(
+    "header", ["iteration,chain,p,lp,n_steps,numerical_error", "draw,chain,p,potential_energy,num_steps,diverging"]
+)
+def test_a_samplers_statistics_are_no_variables(write, header):
+    trace = read_draws(write(lines(header, "501,1,0.5,-3,7,0.0", "502,1,0.25,-4,3,1.0")))
+    assert list(trace.posterior.data_vars) == ["p"]
+    assert trace.sample_stats["diverging"].values.tolist() == [[False, True]]
+
+
+@pytest.mark.parametrize(
+    ("header", "names"),
+    [("lp__,b.1,b.2", ["b"]), ("dose.1,dose.2,lp__", ["dose.1", "dose.2"]), ("b_x,lprior,lp__", ["b_x"])],
+)
+def test_dots_are_indices_only_in_stans_own_layout(write, header, names):
+    assert list(read_draws(write(lines(header, "1,2,3", "4,5,6"))).posterior.data_vars) == names
+
+
+def test_negative_indices_are_numbers(write):
+    p = read_draws(write("p[1],p[-1],p[0]\n0.1,0.7,0.2\n")).posterior["p"]
+    assert p[0, 0].to_series().to_dict() == {-1: 0.7, 0: 0.2, 1: 0.1}
+
+
+@pytest.mark.parametrize(
+    ("rows", "line"),
+    [
+        (["Iteration,old,new", *NUMBERED, ",,", f",{TOTAL}"], 43),
+        (["Nr,old,new", ",1200,1700", *NUMBERED], 2),
+        (["Run,old,new", *NUMBERED[:4], f"Mean,{MEAN}"], 6),
+    ],
+)
+def test_a_row_without_its_number_is_refused(write, rows, line):
+    with pytest.raises(InputError, match=f"line {line} has no number"):
+        read_draws(write(lines(*rows)))
+
+
+@pytest.mark.parametrize(
+    ("rows", "line"), [([*RUNS, TOTAL], 42), ([MEAN, "99,99", *RUNS], 2), ([*RUNS, "", "1200,1700"], 43)]
+)
+def test_a_summary_among_rows_without_numbers_warns(write, rows, line):
+    with pytest.warns(DecisionWarning, match=f"line {line} stands apart"):
+        read_draws(write(lines("old,new", *rows)))
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["a,b\n1,2\n,\n3,4\n,\n,\n", 'a,b\n1,2\n"",""\n3,4\n', "a\n1\n\n3\n", 'a\n1\n""\n3\n', "a\tb\n1\t2\n\t\n\n3\t4\n"],
+)
+def test_a_draw_of_empty_cells_stays(write, text):
+    np.testing.assert_array_equal(read_draws(write(text)).posterior["a"], [[1, np.nan, 3]])
+
+
+def test_a_long_table_of_hesim_gets_dims(write):
+    costs = np.random.default_rng(1).normal(size=(5, 2, 3))
+    index = pd.MultiIndex.from_product([range(1, 6), [0, 0.03], [1, 2, 3]], names=["sample", "dr", "strategy_id"])
+    table = pd.DataFrame({"grp_id": 1, "costs": costs.ravel()}, index).sample(frac=1, random_state=0)
+    found = read_draws(write(table.to_csv())).posterior["costs"]
+    assert (found.dims, found["strategy_id"].values.tolist()) == (("chain", "draw", "dr", "strategy_id"), [1, 2, 3])
+    np.testing.assert_array_equal(found[0], costs)
+    with pytest.raises(InputError, match="each combination once in every draw"):
+        read_draws(write(table[1:].to_csv()))
+
+
+def test_a_long_table_of_tidybayes_goes_to_a_decision(write):
+    ill = {(1, 1): 0.02, (1, 2): 0.04, (2, 1): 0.5, (2, 2): 0.7}
+    rows = [
+        f"{40 + row},{row},NA,NA,{draw},{state},{p if state == 'ill' else 1 - p}"
+        for (row, draw), p in ill.items()
+        for state in ("well", "ill")
+    ]
+    draws = read_draws(write(lines("age,.row,.chain,.iteration,.draw,.category,.epred", *rows)))
+    d = bd.decide(draws, {"ill": {"wait": 10}, "well": {"wait": 0}}, var_name=".epred")
+    assert d.risk.dims == (".row", "action")
+    np.testing.assert_allclose(d.risk, [[0.3], [6]])
+
+
+def test_a_long_table_without_draw_numbers_warns(write):
+    with pytest.warns(DecisionWarning, match="'strategy' repeats its values"):
+        read_draws(write(lines("strategy,cost", *(f"old,{old}\nnew,{new}" for old, new in COSTS))))
+
+
+def generated(rows, **settings):
+    settings = {"stan_version_major": 2, "method": "generate_quantities"} | settings
+    return lines(*(f"# {key} = {value}" for key, value in settings.items()), "p", *map(str, rows))
+
+
+def test_generated_quantities_lose_the_rows_of_the_fits_warmup(write):
+    write(stan_text({"mu": [1, 2]}, warmup=3), "my fit.csv")
+    for rows, named in [([9, 9, 9, 1, 2], "/moved/my fit.csv"), ([1, 2], "C:\\runs\\my fit.csv")]:
+        assert read_draws(write(generated(rows, fitted_params=named))).posterior["p"].values.tolist() == [[1, 2]]
+    with pytest.raises(InputError, match="generated from the warm-up"):
+        read_draws(write(generated([9, 9], fitted_params="my fit.csv", stan_version_minor=26)))
+    with pytest.warns(DecisionWarning, match="All rows are read as draws"):
+        read_draws(write(generated([9, 1, 2], fitted_params="absent.csv")))
+
+
+def test_a_stan_model_without_parameters(write):
+    settings = "stan_version_major = 2", "num_samples = 2", "num_warmup = 1000", "save_warmup = 1", "algorithm = hmc"
+    text = lines(*(f"# {setting}" for setting in settings), "lp__,accept_stat__,y", "0,0,4", "0,0,5")
+    assert read_draws(write(text)).posterior["y"].values.tolist() == [[4, 5]]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:zarr", "ignore::FutureWarning:zarr")
+@pytest.mark.parametrize("chunks", [None, "auto"])
+def test_an_interrupted_run_keeps_its_true_draws(tmp_path, chunks):
+    step, dims = np.arange(10), ("chain", "draw")
+    reached = step < [[10], [8], [0]]
+    groups = {
+        "posterior": xr.Dataset({"y": (dims, reached * (step - 2))}),
+        "sample_stats": xr.Dataset(
+            {"energy": (dims, np.where(reached, 1.0, np.nan)), "in_warmup": (dims, reached & (step < 2))}
+        ),
+        "_sampling_state": xr.Dataset({"tuning_steps": 2}),
+    }
+    encoding = {"/posterior": {"y": {"_FillValue": 0}}}
+    xr.DataTree.from_dict(groups).to_zarr(tmp_path / "run.zarr", zarr_format=2, encoding=encoding)
+    with pytest.warns(DecisionWarning, match=r"6 draws are read of the chains \[0, 1\]"):
+        trace = read_draws(tmp_path / "run.zarr", chunks=chunks)
+    assert trace.posterior["y"].values.tolist() == [list(range(6))] * 2
+
+
+@pytest.mark.parametrize("header", [",state", "Unnamed: 0,State", "index,state", ",demand"])
+def test_row_numbers_before_numeric_states(write, header):
+    loss = read_loss(write(f"{header},wait,treat\n0,10,0,5\n2,20,20,3\n"))
+    assert (loss.states, loss.actions) == ([10, 20], ["wait", "treat"])
+
+
+@pytest.mark.parametrize(
+    ("encoding", "labels", "currency"),
+    [
+        ("cp932", ["健康", "病気", "待機", "治療"], ""),
+        ("gbk", ["健康", "患病", "等待", "治疗"], ""),
+        ("cp1251", ["здоров", "болен", "ждать", "лечить"], ""),
+        ("cp1250", ["zdrowy", "chory", "czekać", "leczyć"], "zł"),
+        ("cp1252", ["well", "ill", "wait", "treat"], "£"),
+        ("cp1252", ["sain", "âgé", "attendre", "opérer"], "€"),
+        ("utf-16-le", ["a", "b", "c", "d"], "€"),
+    ],
+)
+def test_tables_saved_on_windows(write, encoding, labels, currency):
+    text = "state;{2};{3}\r\n{0};{c}0;{c}1\r\n{1};{c}20;{c}2\r\n".format(*labels, c=currency)
+    loss = read_loss(write(text, encoding=encoding))
+    assert (loss.states + loss.actions, loss.values.values.tolist()) == (labels, [[0, 1], [20, 2]])
+
+
+def test_an_encoding_can_be_named(write):
+    path = write("BMI,καλά\n1,2\n", encoding="cp1253")
+    assert list(read_draws(path, encoding="cp1253").posterior.data_vars) == ["BMI", "καλά"]
+    assert list(read_draws(write("BMI\n1\n", "plain.csv")).posterior.data_vars) == ["BMI"]
+    for encoding in ("utf-8", "greek letters"):
+        with pytest.raises(InputError, match=f"cannot be read as '{encoding}'"):
+            read_loss(path, encoding=encoding)
