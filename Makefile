@@ -5,13 +5,26 @@ BIN := $(VENV)/bin
 # Small matrices gain nothing from BLAS threads, and parallel chains or tests lose much to them.
 ONE_BLAS_THREAD := OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1
 
-.PHONY: demo test lint docs notebooks bench compare
+.PHONY: demo test minimums lint docs notebooks bench compare
 
 demo: $(VENV)/.models
 	$(ONE_BLAS_THREAD) $(BIN)/python -m models.demo
 
 test: $(VENV)/.test
 	$(ONE_BLAS_THREAD) $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile
+
+# A quick part of the tests, with each dependency at the oldest version that pyproject.toml allows. Needs Python 3.11.
+QUICK_TESTS := tests/files tests/inputs tests/losses tests/stats tests/test_cli.py tests/test_end_to_end.py \
+	tests/decision/test_decide.py tests/decision/test_result.py tests/report/test_risk_plots.py \
+	tests/analysis/test_allocate.py tests/analysis/test_loo_weights.py
+minimums: .venv-minimums/.test
+	$(ONE_BLAS_THREAD) .venv-minimums/bin/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile $(QUICK_TESTS)
+
+.venv-minimums/.test: pyproject.toml
+	$(PYTHON) -m venv --clear $(@D)
+	sed -E '/^(requires|test|dev)/d; s/\[[a-z,]+\]>=/>=/g' $< | grep -oE '[a-z0-9-]+>=[0-9.]+' | sed 's/>=/==/' >$(@D)/pins.txt
+	$(@D)/bin/python -m pip install --quiet --constraint $(@D)/pins.txt --editable ".[test]"
+	touch $@
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

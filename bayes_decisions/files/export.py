@@ -65,4 +65,4 @@ def _write_netcdf(result: "Decision", path: Path) -> None:
     # In memory first: HDF5 crashes the process when it closes a file that it failed to write.
     image = io.BytesIO()
     result.to_dataset().drop_encoding().to_netcdf(image, engine="h5netcdf")
-    path.write_bytes(image.getbuffer())
+    path.write_bytes(image.getvalue())
