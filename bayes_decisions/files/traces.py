@@ -53,14 +53,16 @@ def _open(path: Path, kind: str) -> dict[str, xr.Dataset]:
     if kind == "netcdf3":
         return {"/": xr.open_dataset(path, engine="scipy")}
     options: dict[str, Any] = {"consolidated": False} if kind == "zarr" else {}
-    if (path / "_sampling_state").is_dir():
-        # PyMC's ZarrTrace: its fill value 0 is also a true value, and PyMC 5 pickles these two, which could run code.
-        pickled = ["sampling_state", *(place.name for place in path.glob("*sample_stats/*__warning"))]
-        options |= {"mask_and_scale": False, "drop_variables": pickled}
     with warnings.catch_warnings():
         # Zarr's remarks on how text labels were stored are for whoever wrote the file.
         warnings.filterwarnings("ignore", module="zarr")
-        return xr.open_groups(path, engine=_ENGINES[kind], chunks=None, **options)
+        if not (path / "_sampling_state").is_dir():
+            return xr.open_groups(path, engine=_ENGINES[kind], chunks=None, **options)
+        # PyMC's ZarrTrace. Its fill value 0 is a true value too, and PyMC 5 pickles the state and the warnings.
+        pickled = [place.name for place in path.glob("*sample_stats/*__warning")]
+        options |= {"engine": "zarr", "mask_and_scale": False, "drop_variables": pickled}
+        names = [place.name for place in sorted(path.glob("[a-z]*")) if place.is_dir()]
+        return {"/": xr.Dataset()} | {name: xr.open_dataset(path, group=name, **options) for name in names}
 
 
 def true_draws(groups: dict[str, xr.Dataset], source: str) -> dict[str, xr.Dataset]:
