@@ -34,10 +34,11 @@ from bayes_decisions.inference.model.new_rows import (
     warn_of_redrawn,
 )
 from bayes_decisions.inference.model.posterior import Posterior
-from bayes_decisions.inference.quadrature.conditioning import conditional, support_program
+from bayes_decisions.inference.quadrature.conditioning import Conditional, conditional, support_program
+from bayes_decisions.inference.quadrature.custom_density import density_program, integrated
 from bayes_decisions.inference.quadrature.laws import Parametric, read_law
 from bayes_decisions.inference.row_blocks import Kernel
-from bayes_decisions.inference.sampling.forward import Plan, check_not_own_parent, descendants, is_whole
+from bayes_decisions.inference.sampling.forward import Inputs, Plan, check_not_own_parent, descendants, is_whole
 from bayes_decisions.inference.sampling.replicates import Quadrature, Sampler, check_nodes, pilot
 from bayes_decisions.inference.sampling.together import Together, last_steps
 from bayes_decisions.inputs.names import NodeKind
@@ -110,25 +111,41 @@ def _conditioned(joint: Joint, request: Request) -> Route:
     support = support_program(joint.graph)
     programs = [] if support is None else [support]
     rows = joint.bind(request.data, request.coords, random_seed=request.random_seed, programs=programs)
-    kernel = conditional(joint, support, rows)
+    route = _on_grid(conditional(joint, support, rows), rows, request)
+    return replace(route, attrs={"given": ", ".join(joint.features)})
+
+
+def _on_grid(kernel: Conditional, rows: Rows, request: Request, settings: Sequence[Inputs] = ({},)) -> Route:
     if request.random:
-        kernel = kernel.refined(rows, max(4 * _USUAL, _usual_nodes(rows)))
+        kernel = kernel.refined(rows, max(4 * _USUAL, _usual_nodes(rows)), settings)
         count = sample_count(request, rows.posterior)
         kernel = replace(kernel, samples=(count, request.entropy))
     elif request.replicates is None or kernel.values is not None:
-        kernel = kernel.refined(rows, _usual_nodes(rows))
+        kernel = kernel.refined(rows, _usual_nodes(rows), settings)
         count = kernel.count
     else:
         count = check_nodes(request.replicates)
         kernel = replace(kernel, count=count)
-    kind: NodeKind = "random" if request.random else "discrete" if support is None else "continuous"
+    kind: NodeKind = "random" if request.random else "discrete" if kernel.support is None else "continuous"
     cost = 32 * (kernel.count + (0 if kernel.values is not None else 128))
-    return Route(kernel, rows, kind, count, support is None, cost=cost, attrs={"given": ", ".join(joint.features)})
+    return Route(kernel, rows, kind, count, kernel.support is None, cost=cost)
+
+
+def _from_density(plan: Plan, program: Program, request: Request) -> Route:
+    rows, actions = _bind(plan, [program], request, free=[plan.graph.target])
+    kernel = integrated(plan.graph, program, rows, actions.settings)
+    route = _on_grid(kernel.conditional, rows, request, actions.settings)
+    assert isinstance(route.kernel, Conditional)
+    return replace(route, kernel=replace(kernel, conditional=route.kernel), action_labels=actions.labels)
 
 
 def _forward(graph: ModelGraph, request: Request, known: set[str]) -> Route:
     gaps = _with_gaps(graph, request.data, known)
     plan = Plan(graph, known, set_inputs(graph, request.options), request.data.keeps_parameters, gaps)
+    if (density := density_program(graph)) is not None:
+        plan.provide(density)
+        if not plan.steps:
+            return _from_density(plan, density, request)
     family = None if request.random else read_law(graph)
     programs = []
     if family is not None:
@@ -182,8 +199,8 @@ def _check_whole_gaps(graph: ModelGraph, names: Sequence[str], rows: Rows) -> No
             )
 
 
-def _bind(plan: Plan, programs: Sequence[Program], request: Request) -> tuple[Rows, Actions]:
-    """The rows and actions of a forward run, once the model has passed its checks."""
+def _bind(plan: Plan, programs: Sequence[Program], request: Request, free: Sequence[str] = ()) -> tuple[Rows, Actions]:
+    """The rows and actions of a forward run, once the model has passed its checks. The kernel sets `free` inputs."""
     graph, seed = plan.graph, request.random_seed
     guards.check_potentials(graph, programs)
     if plan.actions:
@@ -192,7 +209,7 @@ def _bind(plan: Plan, programs: Sequence[Program], request: Request) -> tuple[Ro
     else:
         _check_bystanders(plan, programs)
     gaps = [step.name for step in plan.steps if step.fills_gaps]
-    supplied = [name for name in (*plan.drawn, *plan.kept, *plan.actions) if name not in gaps]
+    supplied = [name for name in (*plan.drawn, *plan.kept, *plan.actions, *free) if name not in gaps]
     n = rows_of_actions(graph, programs, request.options)
     rows = bind_rows(
         graph, programs, request.data, request.coords, supplied=supplied, may_be_missing=gaps, n=n, random_seed=seed

@@ -319,9 +319,7 @@ def test_models_that_do_not_define_a_new_row_are_refused():
     refused("plain array", lambda x, a: pm.Normal("y", a * X + x, observed=X), {"a": 1})
     refused("Potential", lambda x, a: (pm.Normal("y", a * x, observed=X), pm.Potential("p", a * x)), {"a": 1})
     refused("overflow", lambda x, a: pm.LogNormal("y", a * x, observed=X + 2), {"a": 900})
-    refused(
-        "no sampler", lambda x, a: pm.CustomDist("y", a * x, logp=lambda v, m: -((v - m) ** 2), observed=X), {"a": 1}
-    )
+    refused("no sampler", lambda x, a: pm.CustomDist("y", a * x, logp=lambda v, m: -m * v, observed=X), {"a": 1})
 
 
 def test_a_count_too_large_for_a_float_names_its_row():

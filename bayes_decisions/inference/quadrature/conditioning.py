@@ -1,12 +1,17 @@
 """The replicates of a target given the variables that depend on it, by Bayes' theorem on a grid."""
 
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.transforms import _default_transform
+from pymc.distributions import transforms
+from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
+from pytensor.tensor.shape import SpecifyShape
 
 from bayes_decisions.errors import InputError, ModelError, plain
 from bayes_decisions.inference.engine import Program
@@ -14,8 +19,17 @@ from bayes_decisions.inference.model.graph import ModelGraph
 from bayes_decisions.inference.model.joint_density import Density, Joint
 from bayes_decisions.inference.model.new_rows import Rows
 from bayes_decisions.inference.model.target_values import has_known_values, target_values
-from bayes_decisions.inference.quadrature.densities import Array, even_ticks, normalised
-from bayes_decisions.inference.quadrature.grid import Bounds, Grid, continuous_grid, count_grid, count_span, sample_grid
+from bayes_decisions.inference.quadrature.densities import Array, even_ticks
+from bayes_decisions.inference.quadrature.grid import (
+    Bounds,
+    Grid,
+    continuous_grid,
+    count_grid,
+    count_span,
+    sample_grid,
+    shares,
+)
+from bayes_decisions.inference.quadrature.laws import HURDLE, MIXTURES
 from bayes_decisions.inference.quadrature.spikes import Guide, find_guides
 from bayes_decisions.inference.row_blocks import Block
 from bayes_decisions.inference.sampling.forward import Inputs, is_whole
@@ -26,7 +40,11 @@ from bayes_decisions.inference.sampling.streams import stream
 #: error of all the nodes together is far smaller where the density is smooth.
 _AIM, _LIMIT = 2e-3, 0.1
 _MOST_NODES = 512
-_FIXED_SUPPORTS = {"LogTransform": (0, None), "LogOddsTransform": (0, 1), "CircularTransform": (-np.pi, np.pi)}
+_FIXED_SUPPORTS = {
+    type(transforms.log): (0, None),
+    type(transforms.logodds): (0, 1),
+    type(transforms.circular): (-np.pi, np.pi),
+}
 
 
 @dataclass(frozen=True)
@@ -48,7 +66,10 @@ class Conditional:
     samples: tuple[int, int] | None = None
 
     def __call__(self, inputs: Inputs, block: Block) -> Inputs:
-        grid = self.grid(inputs, block)
+        return self.replicates(self.grid(inputs, block), block)
+
+    def replicates(self, grid: Grid, block: Block) -> Inputs:
+        """The results from a block's grid, once that has passed its check."""
         self._check(grid, block)
         results = {"outcome": grid.values, "weight": grid.weight}
         if self.samples is not None:
@@ -71,8 +92,8 @@ class Conditional:
         if self.values is None:
             return count_grid(log_density, cells, offset, self.count)
         with np.errstate(invalid="ignore"):
-            weight = normalised(log_density(self.values[None, None]))
-        return Grid(np.broadcast_to(self.values, weight.shape), weight, 0 * weight.sum(-1))
+            weight, log_mass = shares(log_density(self.values[None, None]))
+        return Grid(np.broadcast_to(self.values, weight.shape), weight, 0 * weight.sum(-1), log_mass)
 
     def log_density(self, inputs: Inputs, cells: tuple[int, int], y: np.ndarray, part: Guide | None = None) -> Array:
         """The joint log-density, or a part of it, at points `y`, both as (draw, row, point)."""
@@ -81,13 +102,13 @@ class Conditional:
             values = (part or self.density).run(inputs | {self.target: y.reshape(y.shape + self.own)})
         return np.ascontiguousarray(np.broadcast_to(np.moveaxis(values, 0, -1), (*cells, len(y))))
 
-    def refined(self, rows: Rows, count: int) -> "Conditional":
-        """This with at least `count` nodes, and as many more as the rows need under a few draws."""
+    def refined(self, rows: Rows, count: int, settings: Sequence[Inputs] = ({},)) -> "Conditional":
+        """This with at least `count` nodes, and as many more as the rows need under a few draws and each action."""
         if self.values is not None:
             return replace(self, count=len(self.values))
-        count = self._enough(*pilot(rows, 32, 32), count)
-        if rows.size > 32:
-            count = self._enough(*pilot(rows, 4, 2048), count)
+        pilots = [pilot(rows, 32, 32), *([pilot(rows, 4, 2048)] if rows.size > 32 else [])]
+        for (inputs, block), setting in itertools.product(pilots, settings):
+            count = self._enough(inputs | setting, block, count)
         return replace(self, count=count)
 
     def _enough(self, inputs: Inputs, block: Block, count: int) -> int:
@@ -134,18 +155,26 @@ def support_program(graph: ModelGraph) -> Program | None:
             "single number can be inferred from them; observe each column as a variable of its own."
         )
     variable = graph.random(name)
-    kind = type(variable.owner.op).__name__
-    if is_whole(graph, name) or ("Custom" in kind and not (seen % 1).any()):
+    if is_whole(graph, name) or (
+        isinstance(variable.owner.op, CustomDistRV | CustomSymbolicDistRV) and not (seen % 1).any()
+    ):
         return None
     if _has_atoms(variable):
         raise ModelError(
             f"the target {name!r} is continuous but gives single values a probability of their own, as a "
             "censored or hurdle distribution does, and a grid cannot hold those. Model the uncensored value."
         )
-    transform = _default_transform(variable.owner.op, variable)
-    ends: Any = _FIXED_SUPPORTS.get(type(transform).__name__, (None, None))
+    with pm.Model(model=None) as scratch:  # PyMC gives a free variable the transform of its support
+        transform = scratch.rvs_to_transforms[scratch.register_rv(variable, "target")]
+    ends: Any = _FIXED_SUPPORTS.get(type(transform), (None, None))
     if hasattr(transform, "args_fn"):
         ends = transform.args_fn(*variable.owner.inputs)
+    return bounds_program(graph, *ends)
+
+
+def bounds_program(graph: ModelGraph, lower: Any, upper: Any) -> Program:
+    """The program for these bounds of the target. None is no bound."""
+    ends, seen = [lower, upper], graph.training(graph.target)
     ends = [side if end is None else end for end, side in zip(ends, (-np.inf, np.inf), strict=True)]
     lower, upper = (pt.broadcast_to(pt.cast(pt.as_tensor(end), "float64"), seen.shape) for end in ends)
     return graph.per_row({"lower": lower, "upper": upper})
@@ -179,10 +208,9 @@ def _is_count(kernel: Conditional, rows: Rows) -> bool:
 def _has_atoms(variable: Any) -> bool:
     if variable.owner is None:
         return False
-    kind = type(variable.owner.op).__name__
-    if any(part in kind for part in ("Censored", "Hurdle", "DiracDelta")):
+    if isinstance(variable.owner.op, pm.Censored | pm.DiracDelta | HURDLE):
         return True
-    return ("Mixture" in kind or kind == "SpecifyShape") and any(map(_has_atoms, variable.owner.inputs))
+    return isinstance(variable.owner.op, (*MIXTURES, SpecifyShape)) and any(map(_has_atoms, variable.owner.inputs))
 
 
 def _row_error(grid: Grid) -> Array:

@@ -36,11 +36,6 @@ def even_ticks(offset: Array, count: int) -> Array:
     return (np.arange(count) + offset[..., None]) / count
 
 
-def normalised(log_weight: Array) -> Array:
-    """Weights that sum to 1 on the last axis."""
-    return special.softmax(log_weight, axis=-1)
-
-
 @dataclass(frozen=True)
 class Shape:
     """A distribution as an ascending map of a variable t whose density is log-concave: by default, a normal score."""
@@ -112,7 +107,7 @@ class Shape:
 def _scores(ticks: Array, low: Array | float, high: Array | float) -> Rule:
     """Normal scores and their weights. Very few nodes give up some reach to stay close together."""
     scores = (low + (high - low) * ticks) * min(1.0, np.sqrt(ticks.shape[-1] / 16))
-    return scores, normalised(-0.5 * scores**2)
+    return scores, special.softmax(-0.5 * scores**2, axis=-1)
 
 
 def easing(ticks: Array) -> Rule:

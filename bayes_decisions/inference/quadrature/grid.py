@@ -45,7 +45,7 @@ class Bounds:
             span = self.upper - self.lower
             inside = self.lower + span * special.expit(t)
             y = np.where(above, np.where(below, inside, self.upper - np.exp(-t)), y)
-            log_slope = np.where(above, np.where(below, special.log_expit(t) * 2 - t, -t), log_slope)
+            log_slope = np.where(above, np.where(below, np.log(span) + special.log_expit(t) * 2 - t, -t), log_slope)
         return y, log_slope
 
     def line(self, y: float) -> Array:
@@ -61,12 +61,13 @@ class Grid:
 
     `error` is the largest disagreement of the even and the odd nodes on mass, mean (in standard deviations)
     and variance (relative). It is NaN where no density was found, and infinite where the density's end, or
-    the number of its peaks, is beyond reach.
+    the number of its peaks, is beyond reach. `log_mass` is the log of the density's integral.
     """
 
     values: Array
     weight: Array
     error: Array
+    log_mass: Array
 
 
 @dataclass(frozen=True)
@@ -105,10 +106,10 @@ def continuous_grid(
         peaks, mesh, height = _survey(log_line, centre, scale, [on_line(guide) for guide in guides])
         low, high, open_ended = _ends(log_line, peaks, mesh, height)
         t, spacing = _lay(peaks, np.clip(mesh, low, high), ticks)
-        weight = special.softmax(log_line(t) + np.log(spacing), axis=-1)
+        weight, log_mass = shares(log_line(t) + np.log(spacing))
         beyond = open_ended | (peaks.real.sum(-1) >= _MOST_PEAKS)
         error = np.where(peaks.real.any(-1), np.where(beyond, np.inf, _disagreement(t, weight)), np.nan)
-        return Grid(np.clip(bounds.outcome(t)[0], -1e300, 1e300), weight, error)
+        return Grid(np.clip(bounds.outcome(t)[0], -1e300, 1e300), weight, error, log_mass)
 
 
 def count_grid(log_pmf: LogDensity, cells: tuple[int, int], offset: Array, count: int) -> Grid:
@@ -121,9 +122,9 @@ def count_grid(log_pmf: LogDensity, cells: tuple[int, int], offset: Array, count
     with np.errstate(all="ignore"):
         low, high, open_ended = count_span(checked, cells)
         values, cell = lattice(low, high, offset, count)
-        weight = special.softmax(checked(values) + np.log(cell), axis=-1)
+        weight, log_mass = shares(checked(values) + np.log(cell))
         error = np.where((high - low < count)[..., 0], 0 * weight[..., 0], _disagreement(values, weight))
-        return Grid(values, weight, np.where(open_ended, np.inf, error))
+        return Grid(values, weight, np.where(open_ended, np.inf, error), log_mass)
 
 
 def count_span(log_pmf: LogDensity, cells: tuple[int, int]) -> tuple[Array, Array, Mask]:
@@ -161,6 +162,14 @@ def sample_grid(grid: Grid, u: Array, *, continuous: bool) -> Array:
     start = (at + _take(grid.values, np.maximum(index - 1, 0))) / 2
     end = (at + _take(grid.values, np.minimum(index + 1, grid.values.shape[-1] - 1))) / 2
     return end - share * (end - start)
+
+
+def shares(log_weight: Array) -> Rule:
+    """Weights that sum to 1 on the last axis, and the log of their sum before that."""
+    top = log_weight.max(-1, keepdims=True)
+    weight = np.exp(log_weight - top)
+    total = weight.sum(-1, keepdims=True)
+    return weight / total, (top + np.log(total))[..., 0]
 
 
 def _take(values: np.ndarray, index: np.ndarray) -> np.ndarray:
@@ -334,7 +343,7 @@ def _lay(peaks: _Peaks, mesh: Array, ticks: Array) -> Rule:
             guess = np.clip(guess - (_warp(some, guess) - wanted) / _warp_slope(some, guess), low, high)
         t[several] = guess
     t = np.where(np.isfinite(t), t, 0)
-    return t, 1 / _warp_slope(peaks, t)
+    return t, np.diff(ends) / ticks.shape[-1] / _warp_slope(peaks, t)
 
 
 def _disagreement(t: Array, weight: Array) -> Array:

@@ -20,9 +20,13 @@ from bayes_decisions.inference.quadrature.lattices import spread
 from bayes_decisions.inference.sampling.forward import Inputs
 
 #: Distributions whose log-density falls so steadily that a narrow peak shows from afar.
-_LIGHT_TAILED = frozenset(
-    ("NormalRV", "MvNormalRV", "LogNormalRV", "GammaRV", "BetaRV", "UniformRV", "HalfNormalRV", "ExponentialRV")
-).union(("LaplaceRV", "BernoulliRV", "CategoricalRV", "BinomialRV", "PoissonRV"))
+_LIGHT_TAILED = {
+    distribution.rv_type
+    for distribution in (
+        *(pm.Normal, pm.MvNormal, pm.LogNormal, pm.Gamma, pm.Beta, pm.Uniform, pm.HalfNormal),
+        *(pm.Exponential, pm.Laplace, pm.Bernoulli, pm.Categorical, pm.Binomial, pm.Poisson),
+    )
+}
 #: Of a row's readings and components, at most this many of each variable are followed.
 _MOST_ELEMENTS = 8
 
@@ -58,11 +62,11 @@ def find_guides(joint: Joint) -> tuple[Guide, ...]:
 def _parts(graph: ModelGraph, name: str) -> Iterator[Any]:
     """The log-densities of a variable's mixture components, or else its own unless its tails are light."""
     node, value = graph.random(name).owner, graph.value(name)
-    kind = type(node.op).__name__
-    if kind == "UniformRV" and name != graph.target:  # a rounded reading: there is no slope to climb
+    kind = type(node.op)
+    if kind is pm.Uniform.rv_type and name != graph.target:  # a rounded reading: there is no slope to climb
         low, high = graph.parameters(name)
         yield -(((2 * value - low - high) / (high - low)) ** 2)
-    if "Mixture" not in kind:
+    if kind is not pm.Mixture.rv_type:
         if kind not in _LIGHT_TAILED:
             yield graph.log_density(name)
         return
