@@ -151,6 +151,6 @@ def test_skewed_and_censored_features_keep_their_tails():
 
 
 def test_a_wrong_kernel_gives_way_to_pytensor(monkeypatch):
-    monkeypatch.setitem(lowering._SCALAR_FUNCTIONS, "Tanh", np.sin)
+    monkeypatch.setitem(lowering._SCALAR_FUNCTIONS, type(pt.tanh.scalar_op), np.sin)
     model = logistic(lambda b: pt.tanh(pm.Data("x", X)) @ b)
     assert_logits(model, {"x": NEW}, lambda b: np.tanh(NEW) @ b)

@@ -8,12 +8,24 @@ from math import prod
 from typing import Any
 
 import numpy as np
+import pytensor
+import pytensor.scalar as ps
+import pytensor.tensor as pt
+from pytensor.compile.builders import OpFromGraph
+from pytensor.raise_op import CheckAndRaise
+from pytensor.tensor.basic import AllocEmpty
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.shape import Shape
 
 from bayes_decisions.inference.engine.fallback import Performer
 from bayes_decisions.inference.engine.terms import Term, Tracer
 
+#: PyTensor's two generations keep this operation in different modules.
+IF_ELSE = type(pytensor.ifelse(pt.scalar() > 0, pt.scalar(), pt.scalar()).owner.op)
 #: Checks and inner graphs are made of operations that are compared themselves; empty arrays have no values.
-_EXEMPT = frozenset({"CheckAndRaise", "OpFromGraph", "AllocEmpty", "IfElse", "RandomVariable", "Shape", "DimShuffle"})
+_EXEMPT = (CheckAndRaise, OpFromGraph, AllocEmpty, IF_ELSE, RandomVariable, Shape, DimShuffle)
 #: Beyond these numbers of elements, and of turns of a Python loop, a comparison would slow a call down.
 _MOST_ELEMENTS, _MOST_TURNS = 2**18, 2**10
 _TOLERANCE = {"float64": 1e-6, "float32": 1e-3, "float16": 1e-1}
@@ -36,15 +48,15 @@ def contradicts(tracer: Tracer, variable: Any, args: list[Any], term: Any) -> bo
 
 def _can_compare(variable: Any, args: list[Any], term: Term) -> bool:
     node = variable.owner
-    if not _EXEMPT.isdisjoint(kind.__name__ for kind in type(node.op).__mro__):
+    if isinstance(node.op, _EXEMPT):
         return False
     if max(prod(arg.shape) for arg in (term, *args) if isinstance(arg, Term)) > _MOST_ELEMENTS:
         return False
     if any(getattr(arg, "dtype", "") in ("float16", "float32") for arg in node.inputs) and variable.dtype[0] != "f":
         return False  # Terms are float64, and rounding them could tip a comparison.
-    if type(node.op).__name__ == "Blockwise":
+    if type(node.op) is Blockwise:
         return prod(term.shape[: node.op.batch_ndim(node)]) <= _MOST_TURNS
-    if type(node.op).__name__ == "Elemwise" and not getattr(node.op.scalar_op, "nfunc_spec", None):
+    if type(node.op) is Elemwise and not getattr(node.op.scalar_op, "nfunc_spec", None):
         return prod(term.shape) <= 8 * _MOST_TURNS
     return True
 
@@ -60,7 +72,7 @@ def _agree(ours: np.ndarray, theirs: np.ndarray, variable: Any) -> bool:
     ours, theirs = ours[known].astype(float), theirs[known].astype(float)
     with np.errstate(all="ignore"):
         close = np.abs(ours - theirs) <= tolerance * (1 + np.abs(theirs).max(initial=0))
-        if type(getattr(variable.owner.op, "scalar_op", None)).__name__ in ("Log", "Log1p", "Log1mexp"):
+        if type(getattr(variable.owner.op, "scalar_op", None)) in (ps.Log, ps.Log1p, ps.Log1mexp):
             # A probability this small may have lost its digits, which the kernels' logarithm has kept.
             close |= np.maximum(ours, theirs) < np.log(tolerance)
     return bool(close.all())

@@ -7,9 +7,15 @@ from typing import Any
 import numpy as np
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import HasInnerGraph
+from pytensor.scalar import ScalarType
+from pytensor.sparse.type import SparseTensorType
+from pytensor.tensor import TensorType, subtensor
 
 from bayes_decisions.errors import InputError
 from bayes_decisions.inference.model.symbolic import without_compiling
+
+#: Only the older generation of PyTensor has the second.
+_SCATTERS = (subtensor.AdvancedIncSubtensor, getattr(subtensor, "AdvancedIncSubtensor1", None))
 
 
 class UnsupportedError(Exception):
@@ -25,7 +31,7 @@ class Performer:
         self._types = [[_any_shape(v.type) for v in side] for side in (node.inputs, node.outputs)]
         self._runners: dict[int, Callable[..., list[Any]]] = {}
         #: The arguments from here on are indices.
-        self.first_index = 2 if type(node.op).__name__.startswith("AdvancedIncSubtensor") else len(node.inputs)
+        self.first_index = 2 if type(node.op) in _SCATTERS else len(node.inputs)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_runners": {}}
@@ -58,13 +64,13 @@ class Performer:
 
 
 def _any_shape(kind: Any) -> Any:
-    if type(kind).__name__ != "TensorType":
+    if type(kind) is not TensorType:
         return kind
     return kind.clone(shape=[size if size == 1 else None for size in kind.shape])
 
 
 def _as_type(array: np.ndarray, kind: Any) -> Any:
-    if type(kind).__name__ == "SparseTensorType":
+    if isinstance(kind, SparseTensorType):
         raise UnsupportedError("it uses a sparse matrix; make it dense")
     value = np.array(array, dtype=kind.dtype)
     if value.dtype.kind in "iu" and (value != array).any():
@@ -72,4 +78,4 @@ def _as_type(array: np.ndarray, kind: Any) -> Any:
             f"data leads to {np.asarray(array)[value != array][0]} where the model takes only {kind.dtype}, as "
             "its pm.Data held whole numbers in training. If that is no code, build the model with it as floats."
         )
-    return value[()] if type(kind).__name__ == "ScalarType" else value
+    return value[()] if isinstance(kind, ScalarType) else value

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from pytensor.tensor.random.basic import CategoricalRV
 from scipy import special
 
 BATCH = 3
@@ -173,6 +174,10 @@ def _random(spec: tuple[Any, tuple[int, ...], int], rng: Any, batch: Any, *args:
     op, cores, core = spec
     moved = [core_last(arg, ndim) for arg, ndim in zip(args, cores, strict=True)]
     size = moved[0].shape[: moved[0].ndim - cores[0] - BATCH] + batch
+    if type(op) is CategoricalRV:
+        # PyTensor's own sampler finds the same classes, by a call from Python for each.
+        u, reached = rng.uniform(size=size), np.cumsum(moved[0], axis=-1)
+        return sum((reached[..., k] < u for k in range(reached.shape[-1] - 1)), np.zeros(size, np.int64))
     full = [np.broadcast_to(x, size + x.shape[len(size) :]) for x in moved]
     return core_first(widen(op.rng_fn(rng, *full, size)), core)
 

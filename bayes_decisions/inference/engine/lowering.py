@@ -6,24 +6,39 @@ from functools import partial, reduce
 from typing import Any
 
 import numpy as np
+import pytensor.scalar as ps
+import pytensor.tensor as pt
+from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.ops import DeepCopyOp, ViewOp
 from pytensor.graph.basic import Constant
-from pytensor.tensor.subtensor import indices_from_subtensor
+from pytensor.raise_op import CheckAndRaise
+from pytensor.tensor import basic, subtensor
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
+from pytensor.tensor.extra_ops import CumOp
+from pytensor.tensor.math import Argmax, Dot
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
+from pytensor.tensor.sort import SortOp
+from pytensor.tensor.special import LogSoftmax, Softmax
+from pytensor.tensor.type_other import MakeSlice
 from scipy import special
 
 from bayes_decisions.inference.engine import kernels, linalg
-from bayes_decisions.inference.engine.audit import contradicts
+from bayes_decisions.inference.engine.audit import IF_ELSE, contradicts
 from bayes_decisions.inference.engine.fallback import Performer, UnsupportedError
 from bayes_decisions.inference.engine.logspace import LogSpace
 from bayes_decisions.inference.engine.terms import Term, Tracer
 
-_SCALAR_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "Mul": np.multiply,
-    "Clip": kernels.clip,
-    "Softplus": kernels.softplus,
+_SCALAR_FUNCTIONS: dict[type, Callable[..., Any]] = {
+    ps.Mul: np.multiply,
+    ps.Clip: kernels.clip,
+    ps.Softplus: kernels.softplus,
 }
-_REDUCTIONS: dict[str, Callable[..., Any]] = {"Add": np.sum, "Mul": np.prod, "AND": np.all, "OR": np.any}
-_REDUCTIONS |= {"Maximum": np.max, "ScalarMaximum": np.max, "Minimum": np.min, "ScalarMinimum": np.min}
-_SAME_VALUE = ("ViewOp", "DeepCopyOp", "SpecifyShape", "ScalarFromTensor", "TensorFromScalar")
+_REDUCTIONS: dict[type, Callable[..., Any]] = {ps.Add: np.sum, ps.Mul: np.prod, ps.AND: np.all, ps.OR: np.any}
+_REDUCTIONS |= {ps.Maximum: np.max, ps.Minimum: np.min}
+_SAME_VALUE = (ViewOp, DeepCopyOp, SpecifyShape, basic.ScalarFromTensor, basic.TensorFromScalar)
 #: Stands for a random generator; a program is given its own.
 _RNG = object()
 
@@ -48,7 +63,7 @@ class Lowering:
             top = pending[-1]
             if top in done:
                 pending.pop()
-            elif "Random" in type(top.type).__name__:
+            elif isinstance(top.type, RandomType):
                 done[top] = _RNG
             elif top.owner is None:
                 done[top] = self._root(top)
@@ -68,13 +83,12 @@ class Lowering:
 
     def _apply(self, variable: Any, args: list[Any]) -> Any:
         op = variable.owner.op
-        core = op.core_op if type(op).__name__ == "Blockwise" else op
-        kinds = [kind.__name__ for kind in type(core).__mro__]
-        if any(kind in _SAME_VALUE for kind in kinds):
+        core = op.core_op if type(op) is Blockwise else op
+        if isinstance(core, _SAME_VALUE):
             return args[0]
         rules = _RULES if core is op else _MATRIX_RULES
         try:
-            for kind in kinds:
+            for kind in type(core).__mro__:
                 if kind in rules:
                     term = rules[kind](self, core, variable, *args)
                     if not contradicts(self.new, variable, args, term):
@@ -101,28 +115,28 @@ class Lowering:
 
     def _elementwise(self, op: Any, variable: Any, *args: Term) -> Term:
         new, scalar = self.new, getattr(op, "scalar_op", op)
-        name, kind = type(scalar).__name__, np.dtype(variable.dtype).kind.replace("u", "i")
+        operation, kind = type(scalar), np.dtype(variable.dtype).kind.replace("u", "i")
         if len(variable.owner.outputs) > 1 or kind == "c":
             raise _NoKernelError
-        if name in ("Cast", "Identity"):
+        if operation in (ps.Cast, ps.Identity):
             return new.cast(args[0], kind)
-        if name == "Second":
+        if operation is ps.Second:
             return new.broadcast(args[1], np.broadcast_shapes(args[0].shape, args[1].shape))
-        if name == "Switch":
+        if operation is ps.Switch:
             return new.map(kernels.switch, new.cast(args[0], "b"), *(self._promote(x, kind) for x in args[1:]))
         args = tuple(self._promote(arg, kind) for arg in args)
-        if name in ("Log", "Log1p"):
-            return self.logs.log(*args) if name == "Log" else self.logs.log1p(*args)
-        if name == "Log1mexp":
+        if operation in (ps.Log, ps.Log1p):
+            return self.logs.log(*args) if operation is ps.Log else self.logs.log1p(*args)
+        if operation is ps.Log1mexp:
             return self.logs.log1mexp(*args)
-        if name == "Sub":
+        if operation is ps.Sub:
             return self.logs.subtract(*args)
-        if name == "Pow" and args[1].equals(2):
+        if operation is ps.Pow and args[1].equals(2):
             return new.broadcast(new.map(np.square, args[0]), np.broadcast_shapes(*(a.shape for a in args)))
         function = _scalar_function(scalar, variable.dtype)
-        if name == "Add":
+        if operation is ps.Add:
             return reduce(self.logs.add, args)
-        if name == "Mul":
+        if operation is ps.Mul:
             return reduce(lambda a, b: new.map(function, a, b), args)
         return new.map(function, *args)
 
@@ -130,7 +144,7 @@ class Lowering:
         return self.new.cast(term, kind) if "bif".index(self.new.kind(term)) < "bif".index(kind) else term
 
     def _reduce(self, op: Any, _: Any, x: Term) -> Term:
-        function = _REDUCTIONS.get(type(op.scalar_op).__name__)
+        function = _REDUCTIONS.get(type(op.scalar_op))
         if function is None or not all(x.shape):
             raise _NoKernelError
         return self.new.reduce(function, x, _axes(op.axis, x))
@@ -221,7 +235,7 @@ class Lowering:
         if not isinstance(index, Term) or index.ndim != 1 or any(part != slice(None) for part in rest):
             return None
         source = variable.owner.inputs[2].owner
-        if index.op == "opaque" and source and type(source.op).__name__ == "Nonzero" and len(source.outputs) == 1:
+        if index.op == "opaque" and source and type(source.op) is basic.Nonzero and len(source.outputs) == 1:
             index = self.new.cast(index.args[0], "b")
         return index if index.op != "constant" and self.new.kind(index) == "b" else None
 
@@ -273,7 +287,7 @@ class Lowering:
         new = self.new
         if getattr(op, "unit_diagonal", False):
             raise _NoKernelError
-        if type(op).__name__ == "Solve":
+        if type(op) is _SOLVE:
             inverse = new.stacked(linalg.inverse, a)
         elif op.lower:
             inverse = new.stacked(linalg.invert_lower, a)
@@ -285,48 +299,66 @@ class Lowering:
         return new.shuffle(out, range(out.ndim - 1))
 
 
-_MATRIX_RULES: dict[str, Callable[..., Any]] = {
-    "Dot": Lowering._dot,
-    "Cholesky": Lowering._cholesky,
-    "Solve": Lowering._solve,
-    "SolveTriangular": Lowering._solve,
-    "MatrixInverse": lambda self, op, _, a: self.new.stacked(linalg.inverse, a),
-    "Det": lambda self, op, _, a: self.new.stacked(np.linalg.det, a, core=0),
+def _core_type(result: Any) -> type:
+    """The type of the operation on matrices behind `result`. The two generations keep these in different modules."""
+    return type(result.owner.op.core_op)
+
+
+_MATRIX = pt.matrix()
+_SOLVE = _core_type(pt.linalg.solve(_MATRIX, _MATRIX))
+_MATRIX_RULES: dict[Any, Callable[..., Any]] = {
+    Dot: Lowering._dot,
+    _core_type(pt.linalg.cholesky(_MATRIX)): Lowering._cholesky,
+    _SOLVE: Lowering._solve,
+    _core_type(pt.linalg.solve_triangular(_MATRIX, _MATRIX)): Lowering._solve,
+    _core_type(pt.linalg.inv(_MATRIX)): lambda self, op, _, a: self.new.stacked(linalg.inverse, a),
+    _core_type(pt.linalg.det(_MATRIX)): lambda self, op, _, a: self.new.stacked(np.linalg.det, a, core=0),
 }
-_RULES: dict[str, Callable[..., Any]] = {
+#: An operation that only one generation has is None in the other.
+_RULES: dict[Any, Callable[..., Any]] = {
     **_MATRIX_RULES,
-    **dict.fromkeys(["Elemwise", "ScalarOp"], Lowering._elementwise),
-    **dict.fromkeys(["Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1"], Lowering._index),
-    **dict.fromkeys(["IncSubtensor", "AdvancedIncSubtensor", "AdvancedIncSubtensor1"], Lowering._update),
-    "CAReduce": Lowering._reduce,
-    "Argmax": Lowering._argmax,
-    "Join": Lowering._join,
-    "MakeVector": Lowering._make_vector,
-    "Split": Lowering._split,
-    "Reshape": Lowering._reshape,
-    "ExtractDiag": Lowering._diagonal,
-    "CheckAndRaise": Lowering._check,
-    "IfElse": Lowering._if_else,
-    "RandomVariable": Lowering._random,
-    "OpFromGraph": Lowering._inline,
-    "MakeSlice": lambda self, op, _, *bounds: slice(*(_number(b) if _is_fixed(b) else b for b in bounds)),
-    "Shape": lambda self, op, _, x: self.new.constant(np.array(x.shape, np.int64)),
-    "Shape_i": lambda self, op, _, x: self.new.constant(x.shape[op.i]),
-    "Alloc": lambda self, op, _, x, *shape: self.new.broadcast(x, tuple(map(_number, shape))),
-    "AllocEmpty": lambda self, op, _, *shape: self.new.constant(np.zeros(list(map(_number, shape)), op.dtype)),
-    "DimShuffle": lambda self, op, _, x: self.new.shuffle(x, [None if a == "x" else a for a in op.new_order]),
-    "Softmax": lambda self, op, _, x: self._along(special.softmax, x, op.axis),
-    "LogSoftmax": lambda self, op, _, x: self._along(kernels.log_softmax, x, op.axis),
-    "LogSumExp": lambda self, op, _, x: self.new.reduce(kernels.logsumexp, x, _axes(op.axis, x)),
-    "LogAddExp": lambda self, op, _, *args: reduce(lambda a, b: self.new.map(np.logaddexp, a, b), args),
-    "CumOp": lambda self, op, _, x: self._along(np.cumsum if op.mode == "add" else np.cumprod, x, op.axis),
-    "SortOp": lambda self, op, _, x, *axis: self._along(np.sort, x, _number(*axis) if axis else op.axis),
+    **dict.fromkeys([Elemwise, ps.ScalarOp], Lowering._elementwise),
+    **dict.fromkeys(
+        [subtensor.Subtensor, subtensor.AdvancedSubtensor, getattr(subtensor, "AdvancedSubtensor1", None)],
+        Lowering._index,
+    ),
+    **dict.fromkeys(
+        [subtensor.IncSubtensor, subtensor.AdvancedIncSubtensor, getattr(subtensor, "AdvancedIncSubtensor1", None)],
+        Lowering._update,
+    ),
+    CAReduce: Lowering._reduce,
+    Argmax: Lowering._argmax,
+    basic.Join: Lowering._join,
+    basic.MakeVector: Lowering._make_vector,
+    basic.Split: Lowering._split,
+    Reshape: Lowering._reshape,
+    basic.ExtractDiag: Lowering._diagonal,
+    CheckAndRaise: Lowering._check,
+    IF_ELSE: Lowering._if_else,
+    RandomVariable: Lowering._random,
+    OpFromGraph: Lowering._inline,
+    MakeSlice: lambda self, op, _, *bounds: slice(*(_number(b) if _is_fixed(b) else b for b in bounds)),
+    Shape: lambda self, op, _, x: self.new.constant(np.array(x.shape, np.int64)),
+    Shape_i: lambda self, op, _, x: self.new.constant(x.shape[op.i]),
+    basic.Alloc: lambda self, op, _, x, *shape: self.new.broadcast(x, tuple(map(_number, shape))),
+    basic.AllocEmpty: lambda self, op, _, *shape: self.new.constant(np.zeros(list(map(_number, shape)), op.dtype)),
+    DimShuffle: lambda self, op, _, x: self.new.shuffle(x, [None if a == "x" else a for a in op.new_order]),
+    Softmax: lambda self, op, _, x: self._along(special.softmax, x, op.axis),
+    LogSoftmax: lambda self, op, _, x: self._along(kernels.log_softmax, x, op.axis),
+    getattr(pt.special, "LogSumExp", None): lambda self, op, _, x: self.new.reduce(
+        kernels.logsumexp, x, _axes(op.axis, x)
+    ),
+    getattr(pt.special, "LogAddExp", None): lambda self, op, _, *args: reduce(
+        lambda a, b: self.new.map(np.logaddexp, a, b), args
+    ),
+    CumOp: lambda self, op, _, x: self._along(np.cumsum if op.mode == "add" else np.cumprod, x, op.axis),
+    SortOp: lambda self, op, _, x, *axis: self._along(np.sort, x, _number(*axis) if axis else op.axis),
 }
 
 
 def _scalar_function(scalar: Any, dtype: str) -> Callable[..., Any]:
-    if type(scalar).__name__ in _SCALAR_FUNCTIONS:
-        return _SCALAR_FUNCTIONS[type(scalar).__name__]
+    if type(scalar) in _SCALAR_FUNCTIONS:
+        return _SCALAR_FUNCTIONS[type(scalar)]
     if getattr(scalar, "nfunc_spec", None):
         module, _, name = scalar.nfunc_spec[0].rpartition(".")
         return getattr(importlib.import_module(module or "numpy"), name)
@@ -343,7 +375,7 @@ def _axes(axis: Any, x: Term) -> tuple[int, ...]:
 
 def _indices(op: Any, args: tuple[Any, ...]) -> list[Any]:
     """The index of a subtensor operation as one would write it, with terms for its variables."""
-    return list(indices_from_subtensor(args, op.idx_list) if getattr(op, "idx_list", None) else args)
+    return list(subtensor.indices_from_subtensor(args, op.idx_list) if getattr(op, "idx_list", None) else args)
 
 
 def _is_fixed(value: Any) -> bool:

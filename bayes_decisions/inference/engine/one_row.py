@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from bayes_decisions.inference.engine.linalg import matmul
 from bayes_decisions.inference.engine.terms import Term, ancestry, constant, input_names
 
 #: A term and its row axis.
@@ -184,7 +185,7 @@ def _reshape(term: Term, axis: int, size: int) -> list[Use] | None:
 def _stacked(term: Term, axis: int, size: int) -> list[Use] | None:
     if axis < term.ndim - term.spec[2]:
         return _aligned(term, axis, size)
-    if getattr(term.spec[0], "__name__", "") != "matmul":
+    if term.spec[0] is not matmul:
         return None
     return [axis, None] if axis == term.ndim - 2 else [None, axis]
 
