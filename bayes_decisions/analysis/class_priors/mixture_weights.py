@@ -47,7 +47,8 @@ def posterior_draw(ratios: np.ndarray, concentration: np.ndarray, rng: np.random
     directions = _axes(curvature, shares)
     # With each case's slope along each axis at hand, a step costs one pass over the cases, whatever the states.
     slopes = directions @ ratios
-    for _ in range(_SWEEPS):
+    # A concentration far below 1 puts the mass in the corners, which take longer to reach.
+    for _ in range(int(np.clip(4 / concentration.min(), _SWEEPS, _SWEEPS + count))):
         shares = _through_labels(ratios, shares, concentration, rng)
         mixed = _mixed(ratios, shares)
         for axis in range(count - 1):
