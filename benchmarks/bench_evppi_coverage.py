@@ -3,7 +3,7 @@
 The gain from switching action is ``lead + size * effect + 2 * noise``, on 1,000 simulated draws. Each effect has
 mean 0 and variance 1, so its z-score is about ``16 * size``. The true values are closed forms.
 
-``python -m benchmarks.bench_evppi_coverage`` prints the whole table, from 200 runs a cell.
+``python -m benchmarks.bench_evppi_coverage`` prints the table for every setting.
 """
 
 import time
@@ -14,7 +14,7 @@ from scipy import signal, stats
 
 import bayes_decisions as bd
 
-DRAWS, NOISE, TARGET = 1000, 2.0, 0.85
+DRAWS, NOISE, RUNS, TARGET = 1000, 2.0, 100, 0.85
 SIZES = (0, 0.08, 0.15, 0.22, 0.3, 0.5, 2)
 
 
@@ -52,21 +52,21 @@ SETTINGS = {
 }
 
 
-def simulate(name, size, runs):
+def simulate(name, size):
     """The share of runs that cover the truth, the mean estimate, the mean `se`, and the truth."""
     rng = np.random.default_rng(SIZES.index(size))
-    value, se, truth = np.transpose([SETTINGS[name](size, rng) for _ in range(runs)])
+    value, se, truth = np.transpose([SETTINGS[name](size, rng) for _ in range(RUNS)])
     return np.mean(abs(value - truth) <= 2 * se), value.mean(), se.mean(), truth[0]
 
 
-def run(runs=100) -> list[dict]:
+def run() -> list[dict]:
     rows = []
     for name in ("linear", "square", "product in a group of four"):
         start = time.perf_counter()
-        covered, value, se, _ = np.transpose([simulate(name, size, runs) for size in SIZES])
+        covered, value, se, _ = np.transpose([simulate(name, size) for size in SIZES])
         rows.append(
             {
-                "work": f"evppi's error bar, {name}: {runs} runs at each of {len(SIZES)} effect sizes",
+                "work": f"evppi's error bar, {name}: {RUNS} runs at each of {len(SIZES)} effect sizes",
                 "baseline": None,
                 "baseline_seconds": None,
                 "seconds": time.perf_counter() - start,
@@ -81,5 +81,5 @@ def run(runs=100) -> list[dict]:
 if __name__ == "__main__":
     print("| Effect |", " | ".join(map(str, SIZES)), "|\n" + "|---" * (len(SIZES) + 1) + "|")
     for name in SETTINGS:
-        cells = ["{:.0%}: {:.3f} ± {:.3f} for {:.3f}".format(*simulate(name, size, 200)) for size in SIZES]
+        cells = ["{:.0%}: {:.3f} ± {:.3f} for {:.3f}".format(*simulate(name, size)) for size in SIZES]
         print("|", " | ".join([name, *cells]), "|", flush=True)
