@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_decisions.errors import InputError, listing
+from bayes_decisions.errors import InputError, listing, warn
 from bayes_decisions.inputs.names import LOG_WEIGHT
 from bayes_decisions.inputs.reserved_columns import statistic_columns
 
@@ -42,10 +42,22 @@ def groups_from(frame: pd.DataFrame, coords: Mapping[Any, Any], *, dotted: bool,
         return ("chain", "draw"), frame[column].to_numpy(dtype).reshape(sizes["chain"], sizes["draw"], -1)[..., 0]
 
     weights = {LOG_WEIGHT: by_draw(LOG_WEIGHT)} if LOG_WEIGHT in frame else {}
-    groups = {group: xr.Dataset(variables, {**coords, **weights})}
+    groups = {group: _without_slashes(xr.Dataset(variables, {**coords, **weights}))}
     stats = {new: by_draw(old, bool if new == "diverging" else None) for old, new in statistics.items()}
     samples = {dim: coords[dim] for dim in ("chain", "draw")}
     return groups | {"sample_stats": xr.Dataset(stats, samples)} if stats else groups
+
+
+def _without_slashes(data: xr.Dataset) -> xr.Dataset:
+    """In a DataTree a slash parts groups, so names take the division slash, which looks the same."""
+    names = {
+        name: str(name).replace("/", "\N{DIVISION SLASH}") for name in (*data.variables, *data.dims) if "/" in str(name)
+    }
+    if names:
+        warn(
+            f"A trace allows no '/' in a name, so {listing(names)} are read as {listing(names.values())}, with U+2215."
+        )
+    return data.rename(names)
 
 
 def _split(column: str, dotted: bool) -> tuple[str, tuple[str, ...]]:

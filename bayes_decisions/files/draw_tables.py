@@ -36,8 +36,7 @@ def read_text_table(text: str, path: Path, decimal: str | None) -> Table:
         raise InputError(f"{path} has spaces between its columns. Save it with commas, semicolons or tabs.")
     check_numbered(frame, str(path))
     table = _table(frame, path)
-    if "draw" not in table.keys:
-        warn_of_other_rows(frame[table.values.columns], str(path))
+    warn_of_other_rows(frame[table.values.columns], str(path), numbered="draw" in table.keys)
     if table.keys.columns.size or counts_rows(frame.iloc[:, 0].to_numpy()):
         return table  # An empty row has no number, and so is no draw.
     return _table(with_empty_draws(frame, lines, delimiter), path)
@@ -61,8 +60,7 @@ def read_parquet_table(path: Path) -> Table:
     if frame.empty:
         raise InputError(f"{path} has no draws.")
     table = _table(pd.DataFrame({name: _plain_column(frame[name], path) for name in frame}), path)
-    if "draw" not in table.keys:
-        warn_of_other_rows(table.values.set_axis(table.values.index + 1), str(path))
+    warn_of_other_rows(table.values.set_axis(table.values.index + 1), str(path), numbered="draw" in table.keys)
     return table
 
 

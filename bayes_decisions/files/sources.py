@@ -34,8 +34,8 @@ _UNPACKERS: dict[bytes, Callable[..., Any]] = {
 #: Unicode, and what Windows saves in western and central Europe, Russia, Japan and China.
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 _ENCODINGS = (*_UNICODE, "cp1252", "cp1250", "cp1251", "cp932", "gb18030")
-#: Leaves a table's words, in lower case. chardet expects prose: it takes £5 for Polish, and a header BMI for a bitmap.
-_WORDS = bytes(32 if 9 <= byte < 64 else byte for byte in range(256)).lower()
+#: Western Europe wins a near tie: a few signs such as £ or ñ fit central Europe about as well.
+_PRIOR: dict[str | None, float] = {"Windows-1252": 4 / 3}
 
 
 def existing(path: PathLike) -> Path:
@@ -100,8 +100,11 @@ def read_text(path: Path, encoding: str | None, most_bytes: int = -1) -> str:
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise InputError(f"{path} is damaged or cut short ({error}). Copy or save it again.") from error
     if encoding is None:
-        found = chardet.detect(data.translate(_WORDS), include_encodings=_ENCODINGS, max_bytes=len(data) + 1)
-        encoding = found["encoding"]
+        # In lower case, since chardet takes a header such as BMI for the signature of a bitmap.
+        found = chardet.detect_all(
+            data.lower(), ignore_threshold=True, include_encodings=_ENCODINGS, max_bytes=len(data) + 1
+        )
+        encoding = max(found, key=lambda one: one["confidence"] * _PRIOR.get(one["encoding"], 1))["encoding"]
     try:
         text = "\0" if encoding is None else data.decode(encoding).removeprefix("\ufeff")
     except (UnicodeError, LookupError, TypeError) as error:

@@ -1,6 +1,8 @@
 """What a table's rows are: draws, parts of draws as in a long table, or summaries that must not pass for draws."""
 
+import re
 from collections.abc import Hashable
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -10,6 +12,12 @@ from bayes_decisions.inputs.reserved_columns import counter_columns, counts_rows
 
 #: The most rows of summaries that are looked for at either end of a table.
 _MOST_SUMMARIES = 10
+#: The fewest draws that a sum or a mean is checked against, and the most columns.
+_FEWEST_DRAWS, _COLUMNS_CHECKED = 5, 50
+_SUMMARY = re.compile(
+    r"((grand )?totals?|sum|mean|average|median|s\.?d|st(an)?d(ard)?\.? ?dev(iation)?|variance|m(in|ax)(imum)?)[.:]?",
+    re.IGNORECASE,
+)
 
 
 def long_dims(values: pd.DataFrame, draw: pd.Series) -> list[Hashable] | None:
@@ -33,7 +41,7 @@ def long_dims(values: pd.DataFrame, draw: pd.Series) -> list[Hashable] | None:
 
 def check_numbered(frame: pd.DataFrame, source: str) -> None:
     """Refuse a row without a number among rows that are numbered, such as a spreadsheet's total."""
-    for name in frame.columns[:2]:
+    for name in dict.fromkeys([*frame.columns[:2], frame.columns[-1]]):
         numbers = pd.to_numeric(frame[name], errors="coerce")
         given = numbers.dropna()
         if len(given) < len(numbers) and (counts_rows(given.to_numpy()) or counter_columns(given.to_frame())):
@@ -43,17 +51,17 @@ def check_numbered(frame: pd.DataFrame, source: str) -> None:
             )
 
 
-def warn_of_other_rows(values: pd.DataFrame, source: str) -> None:
-    """Warn where rows that nothing numbers look like summaries, or like the parts of a long table."""
-    numbers = values.select_dtypes("number").iloc[:, :50]
-    if len(values) <= 2 * _MOST_SUMMARIES or numbers.empty:
-        return
-    if (line := _summary(numbers) or _summary(numbers[::-1])) is not None:
+def warn_of_other_rows(values: pd.DataFrame, source: str, *, numbered: bool) -> None:
+    """Warn of rows that look like summaries or, unless the draws are `numbered`, like the parts of a long table."""
+    values = values.iloc[:, :_COLUMNS_CHECKED]
+    numbers = values.select_dtypes("number")
+    long = not numbered and len(values) > 2 * _MOST_SUMMARIES and not numbers.empty
+    if line := _named_summary(values) or _sum_or_mean(numbers) or (long and _apart(values.index)):
         warn(
             f"{source}, line {line} stands apart from the other rows, or is their sum or mean, and is read as a "
             "draw. Remove totals and other rows that are no draws."
         )
-    for name, column in values.iloc[:, :50].items():
+    for name, column in values.items() if long else ():
         if column.dtype.kind != "f" and "f" in {dtype.kind for dtype in numbers.dtypes} and _is_regular(column):
             warn(
                 f"{source}: the column {name!r} repeats its values in a fixed pattern, yet each row is read as a "
@@ -62,21 +70,45 @@ def warn_of_other_rows(values: pd.DataFrame, source: str) -> None:
             return
 
 
-def _summary(numbers: pd.DataFrame) -> Hashable:
-    """The line of a summary among the first rows, or None."""
-    table, gaps = numbers.to_numpy(float), np.flatnonzero(abs(np.diff(numbers.index)) > 1)
-    if len(gaps) and gaps[0] < _MOST_SUMMARIES and np.minimum(gaps, len(table) - 2 - gaps).max() < _MOST_SUMMARIES:
-        return numbers.index[gaps[0]]
-    table = table[:, np.isfinite(table[_MOST_SUMMARIES:-_MOST_SUMMARIES]).all(axis=0)]
-    for count in range(1, _MOST_SUMMARIES + 1):
-        first, rest = table[:count], table[count:]
-        total, mean, spread = rest.sum(axis=0), rest.mean(axis=0), rest.std(axis=0)
-        is_sum = (abs(first - total) <= 1e-3 * abs(total)) & (abs(total) > 2 * abs(rest).max(axis=0))
-        is_mean = (abs(first - mean) <= 1e-4 * spread) & (mean % 1 != 0)
-        # One column can meet its mean by chance, so there the match must be closer.
-        is_mean &= (spread > 0).sum() > 2 or abs(first - mean) <= 1e-6 * spread
-        if (spread > 0).any() and (found := (is_sum | is_mean)[:, spread > 0].all(axis=1)).any():
-            return numbers.index[found.argmax()]
+def _named_summary(values: pd.DataFrame) -> Hashable:
+    """The line of a row near either end that is the only one with a label such as Total, or None."""
+    for _, column in values.select_dtypes(exclude=["number", "bool"]).items():
+        for line, label in (*column.iloc[:_MOST_SUMMARIES].items(), *column.iloc[-_MOST_SUMMARIES:].items()):
+            if _SUMMARY.fullmatch(str(label)) and (column == label).sum() == 1:
+                return line
+    return None
+
+
+def _apart(lines: pd.Index) -> Hashable:
+    """The line of a row that empty ones part from the rest, if such gaps are only near the ends. Otherwise None."""
+    gaps = np.flatnonzero(np.diff(lines) > 1)
+    if not len(gaps) or np.minimum(gaps, len(lines) - 2 - gaps).max() >= _MOST_SUMMARIES:
+        return None
+    return lines[gaps[0]] if gaps[0] < _MOST_SUMMARIES else lines[gaps[-1] + 1]
+
+
+def _sum_or_mean(numbers: pd.DataFrame) -> Hashable:
+    """The line of a row near either end that is the sum or the mean of the rows between the ends, or None."""
+    most = min(_MOST_SUMMARIES, (len(numbers) - _FEWEST_DRAWS) // 2)
+    if most < 1:
+        return None
+    table = numbers.to_numpy(float)
+    table = table[:, np.isfinite(table[most:-most]).all(axis=0)]
+    table = table[:, np.ptp(table[most:-most], axis=0) > 0]
+    if not table.size:
+        return None
+    inner, ends = table[most:-most], np.r_[:most, len(table) - most : len(table)]
+    # A row can meet the mean by chance: in a single column the match must be closer, and in a short table none counts.
+    tolerance = inner.std(axis=0) * (1e-4 if table.shape[1] > 1 else 1e-7) if len(inner) >= 2 * _MOST_SUMMARIES else -1
+    inner_total, largest = inner.sum(axis=0), abs(inner).max(axis=0)
+    for above, below in product(range(most + 1), repeat=2):
+        outside = (ends < above) | (ends >= len(table) - below)
+        rows, total = table[ends[outside]], inner_total + table[ends[~outside]].sum(axis=0)
+        is_sum = (abs(rows - total) <= 1e-3 * abs(total)).all(axis=1) & (abs(total) > 3 * largest).any()
+        is_mean = abs(rows - total / (len(table) - above - below)) <= tolerance
+        for row in ends[outside][is_sum | (is_mean.all(axis=1) & (rows % 1 != 0).any(axis=1))]:
+            if not (inner == table[row]).all(axis=1).any():
+                return numbers.index[row]
     return None
 
 

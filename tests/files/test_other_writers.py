@@ -63,6 +63,7 @@ def test_negative_indices_are_numbers(write):
         (["Iteration,old,new", *NUMBERED, ",,", f",{TOTAL}"], 43),
         (["Nr,old,new", ",1200,1700", *NUMBERED], 2),
         (["Run,old,new", *NUMBERED[:4], f"Mean,{MEAN}"], 6),
+        (["old,new,Iteration", *(f"{run},{number}" for number, run in enumerate(RUNS)), f"{TOTAL},"], 42),
     ],
 )
 def test_a_row_without_its_number_is_refused(write, rows, line):
@@ -71,11 +72,36 @@ def test_a_row_without_its_number_is_refused(write, rows, line):
 
 
 @pytest.mark.parametrize(
-    ("rows", "line"), [([*RUNS, TOTAL], 42), ([MEAN, "99,99", *RUNS], 2), ([*RUNS, "", "1200,1700"], 43)]
+    ("rows", "line"),
+    [
+        (["old,new", *RUNS, TOTAL], 42),
+        (["old,new", MEAN, "99,99", *RUNS], 2),
+        (["old,new", *RUNS, "", "1200,1700"], 43),
+        (["old,new", TOTAL, *RUNS, MEAN], 2),
+        (["old,new", *RUNS[:6], "{},{}".format(*COSTS[:6].sum(axis=0))], 8),
+        (["Iteration,old,new", *NUMBERED, f"41,{TOTAL}"], 42),
+        (["Iteration,old,new", *NUMBERED, f"820,{TOTAL}"], 42),
+        (["name,old,new", *(f"run {row}" for row in NUMBERED), "Median,1000,1500"], 42),
+    ],
 )
-def test_a_summary_among_rows_without_numbers_warns(write, rows, line):
+def test_a_summary_that_could_be_a_draw_warns(write, rows, line):
     with pytest.warns(DecisionWarning, match=f"line {line} stands apart"):
-        read_draws(write(lines("old,new", *rows)))
+        read_draws(write(lines(*rows)))
+
+
+def test_true_draws_are_not_taken_for_summaries(write):
+    rng = np.random.default_rng(0)
+    for size in (7, 12, 30, 300) * 3:
+        for values in (rng.choice([0.1, 0.2, 0.3], size), rng.poisson(2, size), rng.lognormal(0, 2, size)):
+            np.testing.assert_array_equal(read_draws(write(lines("a", *map(str, values)))).posterior["a"], [values])
+    assert read_draws(write(lines("dose,a", "max,1", "min,2", "min,3", "max,4"))).posterior.sizes["draw"] == 4
+
+
+def test_a_slash_in_a_columns_name(write):
+    with pytest.warns(DecisionWarning, match="allows no '/'"):
+        posterior = read_draws(write("draw,arm/dose,cost/day[1]\n1,A/B,1\n1,C,2\n2,A/B,3\n2,C,4\n")).posterior
+    cost = posterior["cost\N{DIVISION SLASH}day"].sel({"arm\N{DIVISION SLASH}dose": "A/B"})
+    assert cost.values.ravel().tolist() == [1, 3]
 
 
 @pytest.mark.parametrize(
@@ -170,6 +196,9 @@ def test_row_numbers_before_numeric_states(write, header):
         ("cp1250", ["zdrowy", "chory", "czekać", "leczyć"], "zł"),
         ("cp1252", ["well", "ill", "wait", "treat"], "£"),
         ("cp1252", ["sain", "âgé", "attendre", "opérer"], "€"),
+        ("cp1252", ["normal", "cancer", "a", "b"], "£"),
+        ("cp1252", ["niño", "adulto", "sí", "no"], ""),
+        ("cp1252", ["naïve", "ill", "wait", "treat – now"], ""),
         ("utf-16-le", ["a", "b", "c", "d"], "€"),
     ],
 )
