@@ -22,7 +22,9 @@ class InputError(ValueError):
         The argument that was being read; None where the fault lies in how several go together.
     """
 
-    argument: str | None = None
+    def __init__(self, *args: object, argument: str | None = None) -> None:
+        super().__init__(*args)
+        self.argument = argument
 
 
 class ModelError(ValueError):

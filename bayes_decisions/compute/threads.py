@@ -69,7 +69,7 @@ def map_in_order(function: Callable[[Item], Value], items: Iterable[Item], threa
     if threads == 1:
         yield from map(function, items)
         return
-    with one_blas_thread, ThreadPoolExecutor(threads) as pool:
+    with ThreadPoolExecutor(threads) as pool:
         running: deque[Future[Value]] = deque()
         for item in items:
             running.append(pool.submit(function, item))

@@ -3,12 +3,14 @@
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Literal
 
-from bayes_decisions.decision.assessing import Rules, assess
-from bayes_decisions.decision.reading import Options, read_problem
+from bayes_decisions.decision.fields import assess
+from bayes_decisions.decision.options import Options
+from bayes_decisions.decision.read_problem import read_problem
 from bayes_decisions.decision.reject import Reject
-from bayes_decisions.decision.result import Decision
+from bayes_decisions.decision.result import Decision, conclude
+from bayes_decisions.decision.rules import Rules
+from bayes_decisions.inputs.checks import read_interval
 from bayes_decisions.losses.criteria import Criterion
-from bayes_decisions.stats.intervals import Interval
 
 
 def decide(
@@ -98,7 +100,7 @@ def decide(
     -----
     DecisionWarning
         If the trace has divergences, its chains disagree on a choice, drawn labels have the same shares in
-        every case, or weights leave few effective draws.
+        every case, codes seem to count from 1, weights leave few effective draws, or a reject cost can never fire.
 
     Examples
     --------
@@ -111,7 +113,7 @@ def decide(
     >>> d.risk.values.round(2).tolist()
     [[0.4, 0.98], [4.0, 0.8]]
     """
-    rules = Rules(Interval(ci_prob, ci_kind), reject, criterion)
+    rules = Rules(read_interval(ci_prob, ci_kind), reject, criterion)
     options = Options(
         actions=actions,
         allowed=allowed,
@@ -129,4 +131,4 @@ def decide(
         log_weights=log_weights,
     )
     problem = read_problem(draws, loss, utility, options)
-    return Decision(problem, rules, assess(problem, rules))
+    return conclude(Decision, problem, rules, assess(problem, rules))

@@ -8,19 +8,21 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayes_decisions.decision.action_losses import finite_outcomes
-from bayes_decisions.decision.blocks import Block, Job, Output
+from bayes_decisions.compute.case_arrays import CaseArray
+from bayes_decisions.compute.runner import Output
 from bayes_decisions.decision.diagnostics import trace_doubts
 from bayes_decisions.decision.optimum import Optimum
-from bayes_decisions.decision.reading import Options, add_case_arrays, function_problem
-from bayes_decisions.decision.running import run
+from bayes_decisions.decision.options import Options
+from bayes_decisions.decision.problem import LossDraws
+from bayes_decisions.decision.read_problem import Reading
 from bayes_decisions.decision.search.best_actions import weighting_of
 from bayes_decisions.decision.search.predictive import Weighting
 from bayes_decisions.errors import InputError, warn
 from bayes_decisions.inputs.checks import check_finite, check_numeric
 from bayes_decisions.inputs.draws import read_source
 from bayes_decisions.inputs.names import ACTION, REPLICATE
-from bayes_decisions.losses.functions import Minkowski
+from bayes_decisions.losses.built_in import finite_values
+from bayes_decisions.losses.loss_functions import Minkowski
 
 #: What the draws' action dim is called while it is treated as a case dim.
 _EACH_ACTION = "each action"
@@ -74,28 +76,22 @@ def decompose(
     >>> parts.total.item(), parts.deviation.item(), parts.variance.item()
     (10.0, 9.0, 1.0)
     """
-    options = Options(actions=[0], sweep_dims=sweep_dims, var_name=var_name, group=group, sample_dims=sample_dims)
-    source = read_source(draws, **options.where)
-    check_numeric(source.array, "draws")
-    prediction = prediction.best if isinstance(prediction, Optimum) else prediction
+    source = read_source(draws, var_name=var_name, group=group, sample_dims=sample_dims)
     source = replace(source, values=_renamed(source.array), weight=_renamed(source.weight))
-    problem = function_problem(source, Minkowski(2).__call__, "loss", options)
-    layout = problem.cases.layout
+    reading = Reading(source, Options(sweep_dims=sweep_dims, log_weights=_renamed(log_weights)), [0])
+    losses, given = reading.built_in(Minkowski(2), xr.Variable((), 0.0)), None
     if prediction is not None:
-        given = layout.align(_renamed(prediction) if _EACH_ACTION in layout.sizes else prediction, "prediction")
-        check_numeric(given, "prediction")
-        problem = problem.adding(prediction=given)
-    problem = add_case_arrays(problem, replace(options, log_weights=_renamed(log_weights)))
-    for message in trace_doubts(problem):
+        prediction = prediction.best if isinstance(prediction, Optimum) else prediction
+        given = reading.array(_renamed(prediction) if _EACH_ACTION in source.values.dims else prediction, "prediction")
+        check_numeric(given.variable, "prediction")
+    problem = reading.problem(losses, None)
+    for message in trace_doubts(problem.divergences):
         warn(message)
 
-    split = source.nodes is not None and (source.nodes != "random" or layout.sizes[REPLICATE] > 1)
+    split = source.nodes is not None and (source.nodes != "random" or problem.layout.sizes[REPLICATE] > 1)
     names = ["total", "deviation", "variance", *(["noise", "parameter"] if split else []), "mean"]
-    width = problem.losses.width(problem.cases)
-    job = Job(
-        functools.partial(_parts, source.nodes if split else None, source.nodes), dict.fromkeys(names, Output()), width
-    )
-    parts = xr.Dataset(run(job, problem.cases), attrs=dict(problem.origin))
+    kernel = functools.partial(_parts, losses.outcome, given, source.nodes if split else None)
+    parts = xr.Dataset(problem.run(kernel, dict.fromkeys(names, Output())), attrs=source.origin)
     return parts.rename({_EACH_ACTION: ACTION}) if _EACH_ACTION in parts.dims else parts
 
 
@@ -110,8 +106,9 @@ def _mean_noise(weighting: Weighting) -> np.ndarray:
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def _parts(split: str | None, nodes: str | None, block: Block) -> dict[str, np.ndarray]:
-    weighting, values = weighting_of(block, nodes), finite_outcomes(block, "draws")
+def _parts(outcome: CaseArray, given: CaseArray | None, split: str | None, draws: LossDraws) -> dict[str, np.ndarray]:
+    block = draws.block
+    weighting, values = weighting_of(draws), finite_values(block, outcome, draws.problem.losses.replicates)[:, 0]
     means = weighting.within(values)
     mean = weighting.mean(means)
     between = weighting.mean((means - mean[:, None]) ** 2)
@@ -119,9 +116,9 @@ def _parts(split: str | None, nodes: str | None, block: Block) -> dict[str, np.n
     spread = weighting.within(np.square(errors, out=errors))
     noise = weighting.mean(spread)
     parts = {"mean": mean, "variance": noise + between, "deviation": np.zeros(1)}
-    if "prediction" in block:
-        if not np.isfinite(prediction := block.take("prediction")[:, 0]).all():
-            check_finite(block.labelled("prediction"), "prediction", block.layout.offsets)
+    if given is not None:
+        if not np.isfinite(prediction := block.take(given)[:, 0]).all():
+            check_finite(block.labelled(given), "prediction")
         parts["deviation"] = (prediction - mean) ** 2
     parts["total"] = parts["deviation"] + parts["variance"]
     if not np.isfinite(parts["total"]).all():

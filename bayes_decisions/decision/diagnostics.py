@@ -6,11 +6,12 @@ import numpy as np
 import scipy.special
 import xarray as xr
 
-from bayes_decisions.decision.matrix_losses import MatrixLosses
 from bayes_decisions.decision.problem import Problem
 from bayes_decisions.decision.reject import REASONS
 from bayes_decisions.inputs.checks import SUM_TOLERANCE, first_bad
-from bayes_decisions.inputs.names import ACTION, STATE
+from bayes_decisions.inputs.names import STATE
+from bayes_decisions.inputs.states import may_count_from_one
+from bayes_decisions.losses.matrix import MatrixLosses
 
 #: How often sound chains may raise a false alarm in one call, over all of its cases.
 _FALSE_ALARMS = 1e-4
@@ -20,19 +21,28 @@ FEW_DRAWS = 100
 Fields = Mapping[str, xr.DataArray]
 
 
-def trace_doubts(problem: Problem) -> list[str]:
+def trace_doubts(divergences: int) -> list[str]:
     """What is known before any draw is read."""
-    if not problem.divergences:
+    if not divergences:
         return []
     return [
-        f"The trace has {problem.divergences:,} divergent transitions, so its draws may miss part of the "
+        f"The trace has {divergences:,} divergent transitions, so its draws may miss part of the "
         "posterior. Remove the divergences (a higher target_accept, or another parametrisation) before acting."
     ]
 
 
 def field_doubts(problem: Problem, fields: Fields) -> list[str]:
     """What shows in the computed fields."""
-    checks = (_chains_disagree, _same_shares, _hidden_states, _few_draws, _infeasible)
+    checks = (
+        _chains_disagree,
+        _same_shares,
+        _codes_from_one,
+        _hidden_states,
+        _few_draws,
+        _infeasible,
+        _idle_cost,
+        _on_a_bound,
+    )
     return [message for check in checks if (message := check(problem, fields))]
 
 
@@ -44,7 +54,7 @@ def count_cases(where: xr.DataArray) -> str:
 
 
 def _chains_disagree(problem: Problem, fields: Fields) -> str:
-    layout, gap = problem.cases.layout, fields["chain_gap"]
+    layout, gap = problem.layout, fields["chain_gap"]
     # The gap's standard error is itself estimated, hence Student's t.
     freedom = max(1, min(40, (layout.n_draws - layout.n_chains) // 2))
     limit = -scipy.special.stdtrit(freedom, _FALSE_ALARMS / (gap.size * layout.n_chains))
@@ -58,10 +68,10 @@ def _chains_disagree(problem: Problem, fields: Fields) -> str:
 
 def _same_shares(problem: Problem, fields: Fields) -> str:
     """Pearson's test that the drawn labels have one distribution in all cases, where it has the power to tell."""
-    layout, arrays = problem.cases.layout, problem.cases.arrays
-    if _form(problem) != "labels" or problem.losses.nodes or "log_weights" in arrays or layout.n_draws < 50:
+    layout, losses = problem.layout, problem.losses
+    if _form(problem) != "labels" or losses.replicates.kind or problem.log_weights or layout.n_draws < 50:
         return ""
-    if ACTION in arrays["draws"].dims:
+    if not losses.shares_outcomes:
         return ""
     shares = fields["shares"].isel(dict.fromkeys(layout.sweep_dims, 0)).to_numpy().reshape(-1, layout.sizes[STATE])
     shares = shares[:, shares.any(axis=0)]
@@ -77,9 +87,18 @@ def _same_shares(problem: Problem, fields: Fields) -> str:
     )
 
 
+def _codes_from_one(problem: Problem, fields: Fields) -> str:
+    """Stan and R count classes from 1. Read from 0, their codes pass unless the last class is drawn."""
+    if not (isinstance(problem.losses, MatrixLosses) and problem.losses.classes.from_zero):
+        return ""
+    if fields["shares"].isel({STATE: 0}).any():
+        return ""
+    return may_count_from_one(problem.layout.coords.indexes[STATE].tolist())
+
+
 def _hidden_states(problem: Problem, fields: Fields) -> str:
     """Probabilities of one event that sum to 1 along a case dim are most likely those of more states."""
-    layout = problem.cases.layout
+    layout = problem.layout
     if _form(problem) != "event" or not (layout.sample_dims or len(layout.total_dims) > 1):
         return ""
     event = fields["shares"].isel({STATE: 1})
@@ -93,13 +112,13 @@ def _hidden_states(problem: Problem, fields: Fields) -> str:
 
 
 def _form(problem: Problem) -> str:
-    return problem.losses.form if isinstance(problem.losses, MatrixLosses) else ""
+    return problem.losses.classes.form if isinstance(problem.losses, MatrixLosses) else ""
 
 
 def _few_draws(problem: Problem, fields: Fields) -> str:
     if "effective_draws" not in fields:
         return ""
-    effective, draws = fields["effective_draws"], problem.cases.layout.n_draws
+    effective, draws = fields["effective_draws"], problem.layout.n_draws
     if not (few := effective < min(FEW_DRAWS, draws / 2)).any():
         return ""
     where = f" in {count_cases(few)}" if effective.size > 1 else ""
@@ -115,4 +134,22 @@ def _infeasible(problem: Problem, fields: Fields) -> str:
     return (
         f"No action meets the chance constraint in {count_cases(none)}. Such a case is rejected as "
         "'infeasible', and its best is the action that comes nearest."
+    )
+
+
+def _idle_cost(problem: Problem, fields: Fields) -> str:
+    if "dominated" not in fields or not fields["dominated"].all():
+        return ""
+    return (
+        "Reject's cost can never fire: some action's loss is no higher, whatever happens. cost= is the whole loss of a "
+        "rejected case. For what an expert charges on top of acting best, as beside profits, use Reject(fee=...)."
+    )
+
+
+def _on_a_bound(problem: Problem, fields: Fields) -> str:
+    if "at_bound" not in fields or not fields["at_bound"].any():
+        return ""
+    return (
+        f"The optimum sits on a bound in {count_cases(fields['at_bound'])}, so a better action may lie beyond it. "
+        "Widen bounds=, unless that bound is a real limit; at_bound marks the cases."
     )

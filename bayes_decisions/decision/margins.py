@@ -4,19 +4,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bayes_decisions.decision.blocks import Block
-from bayes_decisions.decision.losses import ROUNDING, pick
+from bayes_decisions.decision.problem import LossDraws
+from bayes_decisions.stats.averages import ROUNDING
 from bayes_decisions.stats.monte_carlo import batch_errors, chain_gap, may_differ, standard_error
 
-#: Values (case, draw) whose mean a reject rule compares with a limit (case).
+#: Values (case, draw) whose mean a reject rule compares with that of a limit.
 Comparison = tuple[np.ndarray, np.ndarray | float]
 
 
-def chain_sums(values: np.ndarray, weights: np.ndarray | None, block: Block) -> np.ndarray:
+def chain_sums(values: np.ndarray, draws: LossDraws) -> np.ndarray:
     """What each chain adds to the mean of `values` (case, action, draw): (case, action, chain)."""
-    layout = block.cases.layout
+    layout, weights = draws.layout, draws.weights
     if weights is not None:
-        values = np.multiply(values, weights[:, None], out=block.buffer("weighted", values.shape))
+        values = np.multiply(values, weights[:, None], out=draws.block.buffer("weighted", values.shape))
     sums = layout.by_chain(values).reshape(*values.shape[:2], layout.n_chains, -1).sum(axis=-1)
     return sums if weights is not None else sums / values.shape[-1]
 
@@ -27,16 +27,15 @@ def margins(
     sums: np.ndarray,
     score: np.ndarray,
     best: np.ndarray,
-    weights: np.ndarray | None,
     rules: Sequence[Comparison],
-    block: Block,
+    draws: LossDraws,
 ) -> dict[str, np.ndarray]:
     """``margin`` and ``margin_mcse``, and the ``chain_gap`` in standard errors between chains that choose apart.
 
     `terms` (case, action, draw) average to the scores; `own` are the best action's, and `sums` their
     `chain_sums`. `score` is infinite for an action that may not be chosen.
     """
-    layout, rows = block.cases.layout, np.arange(block.size)
+    layout, weights, rows = draws.layout, draws.weights, np.arange(draws.size)
     chains, means = layout.n_chains, sums.sum(axis=-1)
     in_order = None if weights is None else np.broadcast_to(layout.by_chain(weights), own.shape)
     rivals = score.copy()
@@ -45,12 +44,12 @@ def margins(
     contested = np.isfinite(rivals[rows, second])
     margin = error = means[rows, second] - means[rows, best]
     if contested.any():
-        lead = pick(terms, second, block, "spare")
+        lead = draws.pick(terms, second, "spare")
         lead -= own
         errors = batch_errors(layout.by_chain(lead), in_order, chains, margin)
         error = standard_error(errors)
 
-    gap = np.zeros(block.size)
+    gap = np.zeros(draws.size)
 
     def measure(split: np.ndarray, series: np.ndarray) -> None:
         if split.size:
@@ -67,9 +66,11 @@ def margins(
             split, rival = split[doubtful], rival[doubtful]
         measure(split, terms[split, rival] - own[split])
         for values, limit in rules:
-            limits = np.broadcast_to(limit, block.size)
-            excess = np.subtract(values, limits[:, None], out=block.buffer("spare", own.shape))
-            over, allowance = chain_sums(excess[:, None], weights, block)[:, 0], ROUNDING * abs(limits)
+            excess = np.subtract(values, limit, out=draws.block.buffer("spare", own.shape))
+            over, allowance = (
+                chain_sums(excess[:, None], draws)[:, 0],
+                ROUNDING * np.abs(np.atleast_2d(limit)).max(axis=-1),
+            )
             split = np.flatnonzero((over.min(axis=-1) < -allowance) & (over.max(axis=-1) > allowance))
             measure(split, excess[split])
     return {

@@ -1,30 +1,36 @@
 """Choosing a number: an estimate, an order, a price or a bid."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 import xarray as xr
 
-from bayes_decisions.decision.action_losses import VALUE, ActionLosses, FormulaLosses
-from bayes_decisions.decision.assessing import assess
-from bayes_decisions.decision.function_losses import FunctionLosses
+from bayes_decisions.compute.blocks import Block
+from bayes_decisions.compute.case_arrays import CaseArray
+from bayes_decisions.compute.layout import Layout
+from bayes_decisions.decision.fields import assess
 from bayes_decisions.decision.optimum import Optimum, without_action
-from bayes_decisions.decision.probing import fit_blocks
+from bayes_decisions.decision.options import Options, one_of
 from bayes_decisions.decision.problem import Problem
-from bayes_decisions.decision.reading import Options, add_case_arrays, function_problem, one_of
+from bayes_decisions.decision.read_problem import Reading, is_built_in
 from bayes_decisions.decision.reject import Reject
-from bayes_decisions.decision.search.best_actions import EXAMPLES, HIGH, LOW, SearchRules, open_range, search
+from bayes_decisions.decision.result import conclude
+from bayes_decisions.decision.rules import SearchRules
+from bayes_decisions.decision.search.best_actions import check_bounds, search
 from bayes_decisions.decision.search.predictive import FEWEST_NODES
-from bayes_decisions.errors import InputError
-from bayes_decisions.inputs.checks import check_number, check_numeric
-from bayes_decisions.inputs.draws import Source, read_source
-from bayes_decisions.inputs.layout import Layout
+from bayes_decisions.errors import InputError, about
+from bayes_decisions.inputs.checks import check_number, check_numeric, read_interval
+from bayes_decisions.inputs.draws import read_source
 from bayes_decisions.inputs.names import ACTION, REPLICATE
 from bayes_decisions.losses.criteria import Criterion
-from bayes_decisions.losses.functions import Linex, LossFunction, Minkowski, Pinball
-from bayes_decisions.stats.intervals import Interval
+from bayes_decisions.losses.function.calling import THE_ACTION
+from bayes_decisions.losses.function.choose_form import function_losses
+from bayes_decisions.losses.loss_functions import Linex, LossFunction, Minkowski
+
+#: Where between the bounds a function is called before the search: first at no round number, then from end to end.
+_EXAMPLES = xr.Variable(ACTION, [0.381966, *np.linspace(0, 1, 8)])
 
 
 def optimize(
@@ -60,9 +66,7 @@ def optimize(
     loss, utility
         Exactly one: `Minkowski`, `Pinball` or `Linex` (as `loss`), or a function ``f(outcome, action,
         **loss_args)``. It gets two DataArrays (a Dataset of outcomes where `var_name` is a list), and returns
-        the loss of each outcome. `action` runs over the cases. To save calls, both may also have a dim
-        ``action`` of trial values, and the outcomes may come pooled, or as plain arrays; a function that
-        cannot take that is called without.
+        the loss of each outcome. `action` runs over the cases, and a case's loss must read no other's action.
     bounds : (low, high), optional
         Numbers or arrays over cases; both ends are open to choice. A function needs finite ones. For a
         built-in loss either may be None.
@@ -92,6 +96,7 @@ def optimize(
     --------
     A unit short costs 3 and a unit over costs 1, so the best order is the upper quartile of demand:
 
+    >>> from bayes_decisions import Pinball
     >>> demand = xr.DataArray([[3, 5, 6, 8, 12], [20, 22, 25, 31, 40]], dims=["product", "draw"])
     >>> optimize(demand, Pinball(under=3, over=1)).choice.values.tolist()
     [8.0, 31.0]
@@ -105,7 +110,6 @@ def optimize(
     ([8.0, 31.0], [16.0, 72.2])
     """
     options = Options(
-        actions=[0],
         reject=reject,
         loss_args=loss_args,
         sweep_dims=sweep_dims,
@@ -118,26 +122,26 @@ def optimize(
     )
     given, name = one_of(loss, utility)
     _check_options(given, name, integer, grid, reject)
-    rules = SearchRules(Interval(ci_prob, ci_kind), reject, criterion, bool(integer), int(grid))
+    rules = SearchRules(read_interval(ci_prob, ci_kind), reject, criterion, bool(integer), int(grid))
     source = read_source(draws, **options.where)
     if ACTION in source.values.dims:
         raise InputError(
             f"draws has a dim {ACTION!r}, so they hold for those actions only. Choose among them with decide, or "
             "pass the parameters' draws and compute the outcome of an action inside the loss."
         )
-    if type(given) in (Minkowski, Pinball, Linex):
-        problem = _built_in_problem(source, given, bounds, rules.integer, options)
-    else:
-        problem = _custom_problem(source, given, name, bounds, rules.integer, options)
-    problem = add_case_arrays(problem, options)
+    if bounds is None and not is_built_in(given):
+        raise InputError(f"A {name} function needs bounds=(low, high), between which to search for the action.")
+    problem, low, high = _numeric_problem(Reading(source, options, [0]), given, name, bounds, rules.integer)
 
-    found = search(problem, rules)
-    problem = problem.adding(**{VALUE: found["best"].variable})
-    assessed = without_action(assess(problem, rules))
-    layout = problem.cases.layout
+    found = search(problem, rules, low, high)
+    problem = replace(problem, losses=problem.losses.settled(CaseArray(THE_ACTION, found["best"].variable)))
+    assessed, layout = without_action(assess(problem, rules)), problem.layout
     found["choice"] = found["best"].where(~assessed["rejected"].variable).rename("choice")
-    found |= {key: layout.label(_over_cases(problem.cases.arrays[key], layout), name=key) for key in (LOW, HIGH)}
-    return Optimum(problem, rules, assessed | found)
+    found |= {
+        key: layout.label(layout.over_cases(end), name=key)
+        for key, end in {"lower_bound": low, "upper_bound": high}.items()
+    }
+    return conclude(Optimum, problem, rules, assessed | found)
 
 
 def _check_options(given: Any, name: str, integer: Any, grid: Any, reject: Reject | None) -> None:
@@ -146,81 +150,67 @@ def _check_options(given: Any, name: str, integer: Any, grid: Any, reject: Rejec
             f"{name} must be Minkowski(q), Pinball(under=, over=), Linex(a) or a function f(outcome, action); got "
             f"{given if isinstance(given, type | str) else type(given).__name__!r}. For a matrix, use decide."
         )
-    if isinstance(given, LossFunction) and name == "utility":
-        raise InputError(f"{given!r} is a loss, so as a utility it would seek the worst action. Pass it as loss=.")
     if not isinstance(integer, bool | np.bool_):
         raise InputError(f"integer must be True or False; got {integer!r}.")
     if not check_number(grid, "grid", 2).is_integer():
         raise InputError(f"grid must be a whole number of points; got {grid!r}.")
-    for rule in ("threshold", "min_prob_best"):
+    for rule in ("threshold", "min_prob_best", "fee"):
         if getattr(reject, rule, None) is not None:
             raise InputError(f"Reject's {rule} is about finitely many choices. With optimize, use cost= or flagged=.")
 
 
-def _built_in_problem(source: Source, loss: LossFunction, bounds: Any, integer: bool, options: Options) -> Problem:
-    options.refuse(("loss_args", "outcome_dims"), f"{loss!r}, which scores one number; write the loss as a function")
-    check_numeric(source.array, "draws")
-    problem = function_problem(replace(source, values=source.array), loss, "loss", options)
-    layout, names = problem.cases.layout, {key: loss._name_of(key) for key in loss._parameters}
-    arrays = {name: layout.align(loss._parameters[key], name, sampled=True) for key, name in names.items()}
-    problem = problem.adding(**arrays, **_read_bounds((None, None) if bounds is None else bounds, layout))
-    _check_bounds(problem, integer, finite=False)
-    fineness = 1 if _is_smooth(loss) else _fineness(problem)
-    losses = FormulaLosses(name="loss", nodes=source.nodes, formula=type(loss), arrays=names, fineness=fineness)
-    return replace(problem, losses=losses, given=loss)
+def _numeric_problem(
+    reading: Reading, given: Any, name: str, bounds: Any, integer: bool
+) -> tuple[Problem, xr.Variable, xr.Variable]:
+    """The problem, and its lower and upper bounds."""
+    if is_built_in(given):
+        losses = reading.built_in(given, xr.Variable((), 0.0))
+        low, high = _read_bounds((None, None) if bounds is None else bounds, reading, integer, finite=False)
+        fineness = 1 if _is_smooth(given) else _fineness(reading, [losses.outcome])
+        return (
+            reading.problem(replace(losses, replicates=replace(losses.replicates, fineness=fineness)), given),
+            low,
+            high,
+        )
+    function = reading.function(given, name)
+    low, high = _read_bounds(bounds, reading, integer, finite=True)
+    even = low + (high - low) * _EXAMPLES
+    examples = np.minimum(np.ceil(even), np.floor(high)) if integer else even.clip(low, high)
+    replicates = replace(reading.replicates, fineness=_fineness(reading, function.arrays))
+    form = function_losses(function, _along_cases(examples, reading.aligner.layout), reading.aligner, replicates)
+    return reading.problem(form, given, function), low, high
 
 
-def _custom_problem(source: Source, function: Any, name: str, bounds: Any, integer: bool, options: Options) -> Problem:
-    if bounds is None:
-        raise InputError(f"A {name} function needs bounds=(low, high), between which to search for the action.")
-    problem = function_problem(source, function, name, options)
-    layout, read = problem.cases.layout, problem.losses
-    assert isinstance(read, FunctionLosses)
-    ends = _read_bounds(bounds, layout)
-    problem = problem.adding(**ends)
-    _check_bounds(problem, integer, finite=True)
-    example = ends[LOW] + (ends[HIGH] - ends[LOW]) * EXAMPLES[0]
-    example = np.minimum(np.ceil(example), np.floor(ends[HIGH])) if integer else example
-    parts = {part.name: getattr(read, part.name) for part in fields(read)}
-    losses = ActionLosses(**parts)
-    cases = fit_blocks(losses, problem.cases.adding(**{VALUE: _over_cases(example, layout)}))
-    cases = cases.adding(**{VALUE: _over_cases(example, layout)})
-    return replace(problem, cases=cases, losses=replace(losses, fineness=_fineness(problem)))
+def _along_cases(examples: Any, layout: Layout) -> xr.Variable:
+    return examples.set_dims({**{dim: layout.sizes[dim] for dim in layout.case_dims}, ACTION: _EXAMPLES.size})
 
 
-def _read_bounds(bounds: Any, layout: Layout) -> dict[str, xr.Variable]:
+@about("bounds")
+def _read_bounds(bounds: Any, reading: Reading, integer: bool, finite: bool) -> list[xr.Variable]:
+    """Bad bounds are refused now if they are in memory. The search checks lazy ones."""
     if not (isinstance(bounds, tuple | list) or np.shape(bounds) == (2,)) or len(bounds) != 2:
         raise InputError(f"bounds must be a pair (low, high) of numbers or of arrays over cases; got {bounds!r}.")
-    ends = {}
-    for key, end, default in zip((LOW, HIGH), bounds, (-np.inf, np.inf), strict=True):
-        name = f"The {key.replace('_', ' ')} in bounds"
-        variable = layout.align(default if end is None else end, name)
-        check_numeric(variable, name)
-        ends[key] = variable.astype(float)
-    return ends
-
-
-def _check_bounds(problem: Problem, integer: bool, finite: bool) -> None:
-    """Refuse bad bounds now if they are in memory. The kernel checks lazy ones."""
-    layout, ends = problem.cases.layout, [problem.cases.arrays[key] for key in (LOW, HIGH)]
+    ends = []
+    for side, end, default in zip(("lower", "upper"), bounds, (-np.inf, np.inf), strict=True):
+        array = reading.array(default if end is None else end, f"The {side} bound in bounds")
+        check_numeric(array.variable, array.name)
+        ends.append(array.variable.astype(float))
     if all(end.chunks is None for end in ends):
-        low, high = (_over_cases(end, layout).to_numpy() for end in ends)
-        open_range(low, high, integer, finite, layout)
-
-
-def _over_cases(variable: xr.Variable, layout: Layout) -> xr.Variable:
-    return variable.set_dims({dim: layout.sizes[dim] for dim in layout.case_dims})
+        layout = reading.aligner.layout
+        lows, highs = (layout.over_cases(end).to_numpy().ravel() for end in ends)
+        check_bounds(lows, highs, integer, finite, Block.whole(layout))
+    return ends
 
 
 def _is_smooth(loss: LossFunction) -> bool:
     return isinstance(loss, Linex) or (isinstance(loss, Minkowski) and bool(np.all(loss.q >= 2)))
 
 
-def _fineness(problem: Problem) -> int:
+def _fineness(reading: Reading, arrays: list[CaseArray]) -> int:
     """Into how many parts to cut the gaps between continuous nodes, where few draws would leave a coarse risk."""
-    layout = problem.cases.layout
-    if problem.losses.nodes != "continuous" or layout.sizes[REPLICATE] < FEWEST_NODES:
+    layout = reading.aligner.layout
+    if reading.replicates.kind != "continuous" or layout.sizes[REPLICATE] < FEWEST_NODES:
         return 1
-    if any(a.dtype.kind != "f" for a in problem.cases.arrays.values() if REPLICATE in a.dims):
+    if any(array.variable.dtype.kind != "f" for array in arrays if REPLICATE in array.dims):
         return 1
     return max(1, min(4096, 2**16 // layout.n_draws) // layout.sizes[REPLICATE])

@@ -1,6 +1,5 @@
 """The result of `optimize`."""
 
-import copy
 from dataclasses import replace
 from typing import Any
 
@@ -8,13 +7,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_decisions.decision.action_losses import VALUE, ActionLosses
-from bayes_decisions.decision.assessing import Fields, assess
-from bayes_decisions.decision.diagnostics import count_cases
+from bayes_decisions.decision.fields import Fields, assess
 from bayes_decisions.decision.problem import Problem
-from bayes_decisions.decision.result import Field, Result
-from bayes_decisions.decision.search.best_actions import SearchRules, search
+from bayes_decisions.decision.result import Field, Result, problem_of, record_of
+from bayes_decisions.decision.rules import SearchRules
 from bayes_decisions.errors import InputError
+from bayes_decisions.inputs.alignment import align
 from bayes_decisions.inputs.checks import check_finite, check_numeric
 from bayes_decisions.inputs.names import ACTION
 
@@ -50,32 +48,11 @@ class Optimum(Result):
     upper_bound = Field("The highest action that was open; inf where there was no bound.")
     at_bound = Field("Whether `best` is the lowest or the highest of several open actions.")
 
-    _columns = ("choice_mcse", "at_bound")
-    _shown = ("choice_mcse",)
-
-    _rules: SearchRules
-
-    def __init__(self, problem: Problem, rules: SearchRules, fields: Fields, *, warned: tuple[str, ...] = ()) -> None:
-        # Once the best actions are computed, nothing needs to search for them again.
-        super().__init__(problem.adding(**{VALUE: fields["best"].variable}), rules, fields, warned=warned)
-
     @property
     def integer(self) -> bool:
         """Whether only whole numbers were open."""
-        return self._rules.integer
-
-    def _search(self, problem: Problem) -> Fields:
-        """``best``, ``choice_mcse`` and ``at_bound`` of a variant of this problem, under the same rules."""
-        return search(problem, self._rules)
-
-    def _doubts(self) -> list[str]:
-        doubts = super()._doubts()
-        if not self._lazy and self._fields["at_bound"].any():
-            doubts.append(
-                f"The optimum sits on a bound in {count_cases(self._fields['at_bound'])}, so a better action may lie "
-                "beyond it. Widen bounds=, unless that bound is a real limit; at_bound marks the cases."
-            )
-        return doubts
+        rules = record_of(self).rules
+        return isinstance(rules, SearchRules) and rules.integer
 
     def risk_at(self, actions: Any) -> xr.Dataset:
         """The risk of other actions, under the same draws, loss and weights. Bounds and rejection do not apply.
@@ -100,32 +77,24 @@ class Optimum(Result):
         [5.0, 1.0, 2.0]
         """
         actions = _as_trials(actions)
-        fields = assess(self._problem_at(actions), replace(self._rules, reject=None))
+        fields = assess(_at(problem_of(self, "risk_at"), actions), replace(record_of(self).rules, reject=None))
         found = xr.Dataset({name: fields[name] for name in _OF_ACTIONS if name in fields}, attrs=self.attrs)
         found = found.assign(expected_utility=0 - found["risk"]).drop_vars(ACTION)
         if ACTION not in getattr(actions, "dims", ()):
             return found.squeeze(ACTION)
         return found.assign_coords({ACTION: actions[ACTION].to_numpy()}) if ACTION in actions.coords else found
 
-    def _problem_at(self, actions: Any) -> Problem:
-        """The problem of choosing among `actions`, as `risk_at` takes them. They are labelled by position."""
-        actions, problem = _as_trials(actions), self._problem
-        positions = list(range(getattr(actions, "sizes", {}).get(ACTION, 1)))
-        layout = copy.copy(problem.cases.layout)
-        layout.sizes = dict(layout.sizes)
-        layout.set_labels(ACTION, positions)
-        actions = actions.drop_vars(ACTION, errors="ignore") if isinstance(actions, xr.DataArray) else actions
-        values = layout.align(actions, "actions", own=[ACTION])
-        check_numeric(values, "actions")
-        if values.chunks is None:
-            check_finite(layout.label(values), "actions")
-        values = values.astype(float).set_dims({dim: layout.sizes[dim] for dim in (*layout.case_dims, ACTION)})
-        arrays = {name: array for name, array in problem.cases.arrays.items() if name not in ("cost", "flagged")}
-        cases = replace(problem.cases, layout=layout, arrays=arrays | {VALUE: values})
-        losses = (
-            replace(problem.losses, actions=positions) if isinstance(problem.losses, ActionLosses) else problem.losses
-        )
-        return replace(problem, cases=cases, losses=losses, actions=positions)
+
+def _at(problem: Problem, actions: xr.DataArray | pd.Series) -> Problem:
+    """The problem of choosing among `actions`, with no case rejected."""
+    if isinstance(actions, xr.DataArray):
+        actions = actions.drop_vars(ACTION, errors="ignore")
+    layout = problem.layout.with_dim(ACTION, getattr(actions, "sizes", {}).get(ACTION, 1))
+    values = align(actions, "actions", layout, own=[ACTION])
+    check_numeric(values, "actions")
+    if values.chunks is None:
+        check_finite(layout.label(values), "actions")
+    return replace(problem.at(values), flagged=None, reject_cost=None)
 
 
 def without_action(fields: Fields) -> Fields:

@@ -4,26 +4,16 @@ import html
 import math
 import textwrap
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayes_decisions.decision.diagnostics import count_cases
-from bayes_decisions.decision.tables import (
-    as_given,
-    bounds_as_given,
-    case_index,
-    interval_name,
-    measure,
-    score_name,
-    summary,
-)
+from bayes_decisions.decision.record import Record
+from bayes_decisions.decision.tables import case_index, summary
 from bayes_decisions.errors import plain
-from bayes_decisions.inputs.names import ACTION, REJECT, REPLICATE
-
-if TYPE_CHECKING:
-    from bayes_decisions.decision.result import Result
+from bayes_decisions.inputs.names import ACTION, REJECT
 
 _ROWS = 8
 #: A share of variance that makes an interval 10% wider than it would be.
@@ -49,62 +39,68 @@ def figures(*values: float) -> list[str]:
     return [f"{value:z,.{max(decimals, 0)}f}" if np.isfinite(value) else "n/a" for value in values]
 
 
-def sentences(result: "Result") -> list[str]:
+def sentences(record: Record) -> list[str]:
     """All there is to say of a computed result."""
-    return [*_choices(result), *overall(result), meaning(result), *remarks(result), *_warnings(result)]
+    return [*_choices(record), *overall(record), meaning(record), *remarks(record), *_warnings(record)]
 
 
-def meaning(result: "Result") -> str:
+def meaning(record: Record) -> str:
     """What the intervals cover."""
-    name = result._problem.losses.name
-    if not result.sample_dims:
+    name = record.description.given_as
+    if not record.description.sample_dims:
         return "These are point values with no draws, so there are no intervals."
-    if result.draws_of == "risk":
+    if record.description.draws_of == "risk":
         covers = f"the expected {name}, as the parameters vary over the posterior, not the {name} that may occur"
     else:
         covers = f"the {name} that may occur, one outcome a draw"
-    return f"The {interval_name(result)} covers {covers}."
+    return f"The {record.interval_name} covers {covers}."
 
 
-def overall(result: "Result") -> list[str]:
+def overall(record: Record) -> list[str]:
     """The risk over all cases, and how many are rejected."""
-    fields, name = result._fields, "risk" if measure(result) == "risk" else "expected utility"
+    fields, name = record.fields, "risk" if record.measure == "risk" else "expected utility"
     lines = []
-    means = as_given(result, fields["mean_risk"].to_numpy().ravel())
+    means = record.as_given(fields["mean_risk"].to_numpy().ravel())
     if np.isnan(means).all():
         lines.append(f"There is no overall {name}: every case is rejected, and rejecting has no cost.")
     elif means.size > 1:
         low, high = figures(np.nanmin(means), np.nanmax(means))
-        along = ", ".join(map(str, result.sweep_dims))
+        along = ", ".join(map(str, record.description.sweep_dims))
         lines.append(f"The overall {name} runs from {low} to {high} a case along {along}; see overall_interval.")
     else:
-        bounds = bounds_as_given(result, fields["overall_interval"].to_numpy().ravel())
-        lines.append(f"Overall {name}: {_estimate(result, means[0], bounds, ' a case')}.")
-    if not result._problem.joint:
+        bounds = record.bounds_as_given(fields["overall_interval"].to_numpy().ravel())
+        lines.append(f"Overall {name}: {_estimate(record, means[0], bounds, ' a case')}.")
+    if not record.description.joint:
         lines.append("It has no interval, since weights that vary by case give no joint posterior.")
-    return lines + _rejections(result, name)
+    return lines + _rejections(record, name)
 
 
-def _rejections(result: "Result", name: str) -> list[str]:
+def _rejections(record: Record, name: str) -> list[str]:
     """How many cases are rejected, and why. No count runs across a sweep."""
-    rejected, reasons = result._fields["rejected"], result._fields["reject_reason"]
-    cases, lines = math.prod(rejected.sizes[dim] for dim in result.case_dims), []
+    rejected, reasons = record.fields["rejected"], record.fields["reject_reason"]
+    cases, lines = record.n_cases, []
 
     def count(where: Any) -> str:
-        totals = where.sum(result.case_dims)
+        totals = where.sum(record.description.case_dims)
         low, high = int(totals.min()), int(totals.max())
         return f"{low:,}" if low == high else f"{low:,} to {high:,}"
 
-    if result.reject is not None or rejected.any():
+    if record.rules.reject is not None or rejected.any():
         line = f"Rejected to a human: {count(rejected)} of {cases:,} case{'s' * (cases != 1)}"
         line += (
-            f" along {', '.join(map(str, result.sweep_dims))}"
-            if result.sweep_dims
+            f" along {', '.join(map(str, record.description.sweep_dims))}"
+            if record.description.sweep_dims
             else f", {float(rejected.mean()):.1%}"
         )
         if rules := Counter(reasons.to_numpy()[rejected.to_numpy()]).most_common():
             why = ", ".join(f"{count(rejected & (reasons == rule))} by the {rule} rule" for rule, _ in rules)
-            charged = "charged the reject cost in" if "cost" in result._problem.cases.arrays else "left out of"
+            charged = "left out of"
+            if "reject_risk" in record.fields and (reject := record.rules.reject) is not None:
+                charged = (
+                    "charged the reject cost in"
+                    if reject.fee is None
+                    else "charged the fee and the best action's loss in"
+                )
             line += f" ({why}); they are {charged} the overall {name}"
         lines.append(line + ".")
     if (over := (reasons != "") & ~rejected).any():
@@ -112,26 +108,26 @@ def _rejections(result: "Result", name: str) -> list[str]:
     return lines
 
 
-def remarks(result: "Result") -> list[str]:
+def remarks(record: Record) -> list[str]:
     """What a careful reader would want pointed out."""
-    fields, problem, lines = result._fields, result._problem, []
-    if result.criterion is not None:
-        lines.append(f"Actions are chosen by {result.criterion!r}, which is in score, as a loss.")
-    if "prob_best" in fields and result.sample_dims:
-        if why := result._rules.why_no_votes(problem):
+    fields, actions, lines = record.fields, record.description.actions, []
+    if record.rules.criterion is not None:
+        lines.append(f"Actions are chosen by {record.rules.criterion!r}, which is in score, as a loss.")
+    if "prob_best" in fields and record.description.sample_dims:
+        if why := record.why_no_votes:
             lines.append(f"prob_best and evpi are NaN: {why}.")
-        elif (outvoted := fields["prob_best"].max(ACTION) > result._of_best("prob_best") + 1e-9).any():
-            first = fields["prob_best"].to_numpy().reshape(-1, len(problem.actions))[np.argmax(outvoted.to_numpy())]
+        elif (outvoted := fields["prob_best"].max(ACTION) > record.of_best("prob_best") + 1e-9).any():
+            first = fields["prob_best"].to_numpy().reshape(-1, len(actions))[np.argmax(outvoted.to_numpy())]
             best = fields["best"].to_numpy().flat[np.argmax(outvoted.to_numpy())]
             lines.append(
                 f"The action that is most often best is not the best on average in {count_cases(outvoted)}: "
-                f"{problem.actions[np.nanargmax(first)]!r} wins {np.nanmax(first):.0%} of the draws, but loses more "
+                f"{actions[np.nanargmax(first)]!r} wins {np.nanmax(first):.0%} of the draws, but loses more "
                 f"when it is wrong than {best!r} does. The choice follows the average."
             )
     if "too_close" in fields and fields["too_close"].any():
         lines.append(f"Too close to call in {count_cases(fields['too_close'])}: more draws could change the choice.")
-    if "replicate_noise" in fields and result.sample_dims:
-        if problem.cases.layout.sizes[REPLICATE] == 1:
+    if "replicate_noise" in fields and record.description.sample_dims:
+        if record.description.n_replicates == 1:
             lines.append("With one replicate, the interval includes all the noise of the outcome. Use more replicates.")
         elif (noise := float(fields["replicate_noise"].max())) > _MATERIAL_NOISE:
             lines.append(
@@ -142,82 +138,81 @@ def remarks(result: "Result") -> list[str]:
     return lines
 
 
-def as_text(result: "Result") -> str:
+def as_text(record: Record) -> str:
     """The printout for a terminal."""
-    table, lines = _printout(result)
-    head = [_title(result), *(textwrap.fill(line, 110) for line in _warnings(result))]
-    body = [] if table is None else [table.to_string(index=_has_index(result))]
+    table, lines = _printout(record)
+    head = [_title(record), *(textwrap.fill(line, 110) for line in _warnings(record))]
+    body = [] if table is None else [table.to_string(index=_has_index(record))]
     return "\n".join([*head, *body, *(textwrap.fill(line, 110) for line in lines)])
 
 
-def as_html(result: "Result") -> str:
+def as_html(record: Record) -> str:
     """The printout for Jupyter. Labels are escaped, and kept from MathJax."""
-    table, lines = _printout(result)
-    head = "".join(f"<p><b>{html.escape(line)}</b></p>" for line in [_title(result), *_warnings(result)])
-    body = "" if table is None else table.to_html(border=0, index=_has_index(result))
+    table, lines = _printout(record)
+    head = "".join(f"<p><b>{html.escape(line)}</b></p>" for line in [_title(record), *_warnings(record)])
+    body = "" if table is None else table.to_html(border=0, index=_has_index(record))
     notes = "".join(f"<li>{html.escape(line)}</li>" for line in lines)
     return f'<div class="tex2jax_ignore mathjax_ignore">{head}{body}<ul>{notes}</ul></div>'
 
 
-def _has_index(result: "Result") -> bool:
-    return bool(result._fields["risk"].ndim)
+def _has_index(record: Record) -> bool:
+    return bool(record.fields["risk"].ndim)
 
 
-def _title(result: "Result") -> str:
-    layout, origin = result._problem.cases.layout, result._problem.origin
-    cases = math.prod(layout.shape(layout.total_dims))
+def _title(record: Record) -> str:
+    about, cases = record.description, record.n_cases
     parts = [f"{cases:,} case{'s' * (cases != 1)}"]
-    parts += [f"{layout.sizes[dim]:,} values of {dim}" for dim in layout.kept_dims]
-    draws = f"{layout.n_draws:,} draws" if layout.sample_dims else "point values"
-    source = ".".join(origin[key] for key in ("group", "var_name") if key in origin)
-    return f"{type(result).__name__}: {' × '.join(parts)}, from {draws}{f' of {source}' if source else ''}"
+    parts += [f"{record.fields['rejected'].sizes[dim]:,} values of {dim}" for dim in about.sweep_dims]
+    draws = f"{about.n_draws:,} draws" if about.sample_dims else "point values"
+    source = ".".join(about.origin[key] for key in ("group", "var_name") if key in about.origin)
+    return f"{record.kind}: {' × '.join(parts)}, from {draws}{f' of {source}' if source else ''}"
 
 
-def _printout(result: "Result") -> tuple[pd.DataFrame | None, list[str]]:
+def _printout(record: Record) -> tuple[pd.DataFrame | None, list[str]]:
     """A few rows as text, and the lines under them."""
-    if result._lazy:
-        return None, ["Not computed yet: call .compute().", meaning(result)]
-    size, last = result._fields["rejected"].size, [meaning(result), *remarks(result)]
-    if size == 1 and 1 < len(result._problem.actions) <= 2 * _ROWS:
-        rejection = overall(result) if result._fields["reject_reason"].item() else []
-        return _action_rows(result), [*_choices(result), *rejection, *last]
-    spread = bool(result.sweep_dims) and size > _ROWS
+    if record.lazy:
+        return None, ["Not computed yet: call .compute().", meaning(record)]
+    size, last = record.fields["rejected"].size, [meaning(record), *remarks(record)]
+    if size == 1 and 1 < len(record.description.actions) <= 2 * _ROWS:
+        rejection = overall(record) if record.fields["reject_reason"].item() else []
+        return _action_rows(record), [*_choices(record), *rejection, *last]
+    spread = bool(record.description.sweep_dims) and size > _ROWS
     rows = summary(
-        result, np.linspace(0, size - 1, _ROWS).round().astype(int) if spread else np.arange(min(size, _ROWS))
+        record, np.linspace(0, size - 1, _ROWS).round().astype(int) if spread else np.arange(min(size, _ROWS))
     )
-    table = pd.DataFrame({"choice": [_label(label, result) for label in rows["choice"]]}, index=rows.index)
+    table = pd.DataFrame({"choice": [_label(label, record) for label in rows["choice"]]}, index=rows.index)
     if rows["rejected"].any():
-        table["best"] = [_label(label, result) for label in rows["best"]]
-    table = table.assign(**_estimates(result, rows))
+        table["best"] = [_label(label, record) for label in rows["best"]]
+    table = table.assign(**_estimates(record, rows))
     if (rows["reject_reason"] != "").any():
         table["reject_reason"] = rows["reject_reason"]
-    more = [f"{_ROWS} of {size:,} rows; .summary() has them all.", *_choices(result)] if size > _ROWS else []
-    return table, [*more, *overall(result), *last]
+    more = [f"{_ROWS} of {size:,} rows; .summary() has them all.", *_choices(record)] if size > _ROWS else []
+    return table, [*more, *overall(record), *last]
 
 
-def _action_rows(result: "Result") -> pd.DataFrame:
+def _action_rows(record: Record) -> pd.DataFrame:
     """The one case of a result, with a row for each action."""
-    fields, count = result._fields, len(result._problem.actions)
-    bounds = bounds_as_given(result, fields["interval"].to_numpy().reshape(count, 2))
+    fields, count = record.fields, len(record.description.actions)
+    bounds = record.bounds_as_given(fields["interval"].to_numpy().reshape(count, 2))
     rows = pd.DataFrame(bounds, columns=["lower", "upper"])
-    rows[measure(result)] = as_given(result, fields["risk"].to_numpy().ravel())
+    rows[record.measure] = record.as_given(fields["risk"].to_numpy().ravel())
     rows["prob_best"] = fields["prob_best"].to_numpy().ravel()
     if "score" in fields:
-        rows[score_name(result)] = as_given(result, fields["score"].to_numpy().ravel())
-    index = pd.Index([_label(action, result) for action in result._problem.actions], name=ACTION)
+        rows[record.score_name] = record.as_given(fields["score"].to_numpy().ravel())
+    index = pd.Index([_label(action, record) for action in record.description.actions], name=ACTION)
     marks = np.where(np.arange(count) == fields["position"].item(), "best", "")
-    return pd.DataFrame(_estimates(result, rows) | {"": marks}, index=index)
+    return pd.DataFrame(_estimates(record, rows) | {"": marks}, index=index)
 
 
-def _estimates(result: "Result", rows: pd.DataFrame) -> dict[str, list[str]]:
+def _estimates(record: Record, rows: pd.DataFrame) -> dict[str, list[str]]:
     """The numeric columns of a printout, as text."""
-    name = measure(result)
+    name = record.measure
     estimates = [figures(*row) for row in rows[[name, "lower", "upper"]].to_numpy()]
     of_best = " of best" if "rejected" in rows and rows["rejected"].any() else ""
     columns = {name.replace("_", " ") + of_best: [mean for mean, _, _ in estimates]}
-    if result.sample_dims:
-        columns[interval_name(result)] = [f"{lower} to {upper}" for _, lower, upper in estimates]
-    for column in (score_name(result), *result._shown):
+    if record.description.sample_dims:
+        columns[record.interval_name] = [f"{lower} to {upper}" for _, lower, upper in estimates]
+    for column in (record.score_name, "prob_best", "choice_mcse"):
         if column in rows and rows[column].notna().any():
             columns[column] = [_share(value) if column == "prob_best" else figures(value)[0] for value in rows[column]]
     return columns
@@ -230,38 +225,38 @@ def _share(value: float) -> str:
     return ">99%" if 0.99 < value < 1 - 1e-12 else "<1%" if 0 < value < 0.01 else f"{value:.0%}"
 
 
-def _label(label: Any, result: "Result") -> str:
+def _label(label: Any, record: Record) -> str:
     """An action as given; or one that was searched for, to six figures but with all of its whole digits."""
     if not isinstance(label, float):
         return str(label)
     if math.isnan(label):
         return REJECT
-    if ACTION in result._fields["risk"].dims:
+    if record.finite:
         return f"{label:.15g}"
     return f"{label:,.0f}" if 1e5 <= abs(label) < 1e15 else f"{label:.6g}"
 
 
-def _estimate(result: "Result", mean: float, bounds: np.ndarray, unit: str = "") -> str:
+def _estimate(record: Record, mean: float, bounds: np.ndarray, unit: str = "") -> str:
     text, lower, upper = figures(mean, *bounds)
-    return f"{text}{unit}" + ("" if np.isnan(bounds).any() else f", {interval_name(result)} {lower} to {upper}")
+    return f"{text}{unit}" + ("" if np.isnan(bounds).any() else f", {record.interval_name} {lower} to {upper}")
 
 
-def _choices(result: "Result") -> list[str]:
+def _choices(record: Record) -> list[str]:
     """What to do: case by case where they are few, else in counts."""
-    fields = result._fields
+    fields = record.fields
     if fields["rejected"].size > 3:
-        unit = "rows of the sweep" if result.sweep_dims else "cases"
-        if ACTION not in fields["risk"].dims:
+        unit = "rows of the sweep" if record.description.sweep_dims else "cases"
+        if not record.finite:
             low, high = figures(float(fields["best"].min()), float(fields["best"].max()))
             return [f"The best action runs from {low} to {high} over {fields['best'].size:,} {unit}."]
         counts = Counter(fields["choice"].to_numpy().ravel()).most_common()
-        listed = ", ".join(f"{_label(label, result)} in {count:,}" for label, count in counts[:_ROWS])
+        listed = ", ".join(f"{_label(label, record)} in {count:,}" for label, count in counts[:_ROWS])
         return [f"Of {fields['choice'].size:,} {unit}, the choice is {listed}{', and others' * (len(counts) > _ROWS)}."]
-    name, index, lines = measure(result), case_index(fields["rejected"]), []
-    for label, row in zip(index, summary(result).to_dict("records"), strict=True):
+    name, index, lines = record.measure, case_index(fields["rejected"]), []
+    for label, row in zip(index, summary(record).to_dict("records"), strict=True):
         where = f"For {', '.join(map(str, index.names))} = {plain(label)}, the" if fields["rejected"].ndim else "The"
-        line = f"{where} best action is {_label(row['best'], result)}, with {name.replace('_', ' ')} "
-        line += _estimate(result, row[name], np.array([row["lower"], row["upper"]])) + "."
+        line = f"{where} best action is {_label(row['best'], record)}, with {name.replace('_', ' ')} "
+        line += _estimate(record, row[name], np.array([row["lower"], row["upper"]])) + "."
         if np.isfinite(row.get("prob_best", np.nan)):
             line += f" It is best in {_share(row['prob_best'])} of the draws, and knowing the parameters would be worth"
             line += f" {figures(row['evpi'])[0]}."
@@ -269,5 +264,5 @@ def _choices(result: "Result") -> list[str]:
     return lines
 
 
-def _warnings(result: "Result") -> list[str]:
-    return [f"Warning: {message}" for message in result.warnings]
+def _warnings(record: Record) -> list[str]:
+    return [f"Warning: {message}" for message in record.warnings]

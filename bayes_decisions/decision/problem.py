@@ -1,94 +1,318 @@
-"""A decision problem: draws and a loss, checked and matched by label, ready to be worked block by block."""
+"""A decision problem, and the one question that all else asks of it: each draw's loss of its actions."""
 
 import functools
-import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayes_decisions.compute.blocks import Block
+from bayes_decisions.compute.case_arrays import CaseArray, arrays_in, loaded, map_arrays
+from bayes_decisions.compute.layout import Layout, Window
 from bayes_decisions.compute.memory import check_fits
-from bayes_decisions.decision.blocks import Block, Cases, Job, Kernel, Output
-from bayes_decisions.decision.losses import Losses, allowed_actions, draw_weights
-from bayes_decisions.decision.running import run
-from bayes_decisions.inputs.names import ACTION
-from bayes_decisions.inputs.weights import resample
+from bayes_decisions.compute.runner import Job, Output, run, sides_for
+from bayes_decisions.errors import InputError
+from bayes_decisions.inputs.checks import check_finite, first_bad
+from bayes_decisions.inputs.draws import Source
+from bayes_decisions.inputs.names import ACTION, REPLICATE
+from bayes_decisions.inputs.weights import draw_weights
+from bayes_decisions.losses.criteria import Atoms, Criterion
+from bayes_decisions.losses.function.calling import THE_ACTION, Function
+from bayes_decisions.losses.matrix import MatrixLosses
+from bayes_decisions.losses.protocol import Cases, Evaluation, Losses
+from bayes_decisions.stats.averages import average, resample
+from bayes_decisions.stats.monte_carlo import mean_error
+
+Kernel = Callable[..., Mapping[str, np.ndarray]]
 
 
-@dataclass(frozen=True)
-class Problem:
-    """Everything that a result was computed from.
+@dataclass(frozen=True, eq=False)
+class Given:
+    """What the user gave, for the analyses that put the draws or the loss to another use.
 
     Attributes
     ----------
-    cases : Cases
-        Beside the loss's own arrays it may hold ``"weight"`` (of replicates), ``"log_weights"``,
-        ``"allowed"``, and the reject rules' ``"cost"`` and ``"flagged"``.
-    given : LossMatrix, function or None
-        The loss or utility as the user gave it; None for ready draws.
-    origin : mapping
-        The ``var_name`` and ``group`` of the draws, where they have them.
+    source : Source
+        The draws, with any action dim in the order of the actions.
+    loss : LossMatrix, LossFunction, function or None
+        None for ready draws.
+    function : Function or None
+        A function with its own copy of ``loss_args``. See `check_unchanged` before calling it.
     rows : Index or None
         The index of the draws, where they came as a plain table.
     """
 
-    cases: Cases
-    losses: Losses
-    actions: list[Any]
-    draws_of: str
-    given: Any = None
-    divergences: int = 0
-    origin: Mapping[str, str] = field(default_factory=dict)
+    source: Source
+    loss: Any = None
+    function: Function | None = None
     rows: pd.Index | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Problem:
+    """Draws and a loss, checked and matched by label. The values of large arrays are checked as they are read.
+
+    `reject_cost` is the whole loss of a rejected case. `reject_fee` is paid on top of the best action's loss for the
+    state that the expert finds. `given` is None in a part of a problem.
+    """
+
+    layout: Layout
+    losses: Losses
+    actions: tuple[Any, ...]
+    draws_of: str
+    log_weights: CaseArray | None = None
+    allowed: CaseArray | None = None
+    flagged: CaseArray | None = None
+    reject_cost: CaseArray | None = None
+    reject_fee: CaseArray | None = None
+    divergences: int = 0
+    given: Given | None = field(default=None, repr=False)
 
     @property
     def joint(self) -> bool:
         """Whether all cases share one posterior, which weights that vary by case do not give."""
-        weights, layout = self.cases.arrays.get("log_weights"), self.cases.layout
-        return weights is None or all(weights.sizes.get(dim, 1) == 1 for dim in layout.total_dims)
+        sizes = {} if self.log_weights is None else self.log_weights.variable.sizes
+        return all(sizes.get(dim, 1) == 1 for dim in self.layout.total_dims)
 
-    def adding(self, **arrays: xr.Variable) -> "Problem":
-        """The same problem with more arrays, already in the layout's order."""
-        return replace(self, cases=self.cases.adding(**arrays))
+    @property
+    def charges_rejection(self) -> bool:
+        """Whether a rejected case has a loss."""
+        return self.reject_cost is not None or self.reject_fee is not None
 
-    def run(self, kernel: Kernel, outputs: Mapping[str, Output], depth: int = 1) -> dict[str, xr.DataArray]:
-        """Run a kernel that evaluates the losses, and that holds `depth` times as much for each case."""
-        return run(Job(kernel, outputs, depth * self.losses.width(self.cases), self.losses.threaded), self.cases)
+    @property
+    def lazy(self) -> bool:
+        """Whether any array is backed by Dask."""
+        return any(array.lazy for array in arrays_in(replace(self, given=None)))
+
+    def at(self, actions: xr.Variable) -> "Problem":
+        """The problem of choosing among other numbers, which run along any case dims and ``action``.
+
+        They are labelled by position. It needs a loss of numeric actions, as `optimize` has.
+        """
+        count = actions.sizes.get(ACTION, 1)
+        losses = replace(self.losses, values=CaseArray(THE_ACTION, actions.astype(float)))
+        return replace(
+            self, layout=self.layout.with_dim(ACTION, np.arange(count)), losses=losses, actions=(*range(count),)
+        )
+
+    def isel(self, window: Window) -> "Problem":
+        """A rectangle of the cases."""
+        part = map_arrays(replace(self, given=None), lambda array: array.isel(window))
+        return replace(part, layout=self.layout.isel(window))
+
+    def load(self) -> "LossDraws":
+        """All cases at once, in memory: for the few that `isel` leaves."""
+        return LossDraws(loaded(replace(self, given=None)), Block.whole(self.layout))
+
+    def run(
+        self,
+        kernel: Kernel,
+        outputs: Mapping[str, Output],
+        arrays: Mapping[str, xr.Variable] | None = None,
+        *,
+        sizes: Mapping[Any, int] | None = None,
+        width: int = 1,
+        threaded: bool = True,
+    ) -> dict[str, xr.DataArray]:
+        """The labelled outputs of ``kernel(draws, **arrays)`` for all cases; lazy if any array is.
+
+        The kernel gets the `LossDraws` of some cases at a time, and their part of `arrays`, which are in the layout's
+        order, as `Block.take_each` gives it. `sizes` are those of any new dims of the outputs. `width` is the number
+        of values that the kernel holds for a case, if that is more than the loss does.
+        """
+        layout = self.layout
+        for dim, size in (sizes or {}).items():
+            layout = layout.with_dim(dim, size)
+        held = {name: CaseArray(f"the kernel's {name}", array) for name, array in (arrays or {}).items()}
+        on_block = functools.partial(_on_block, replace(self, given=None), kernel, held)
+        if self.losses.all_at_once:
+            return run(Job(loaded(on_block), outputs, layout.sizes), layout)
+        return run(Job(on_block, outputs, sides_for(layout, max(width, self.losses.width(layout))), threaded), layout)
+
+    def run_on_total(
+        self, kernel: Kernel, outputs: Mapping[str, Output], total: xr.Variable
+    ) -> dict[str, xr.DataArray]:
+        """Run ``kernel(total, weights, layout)`` on each draw's `total` over the cases, as (point of the sweeps, draw).
+
+        Weights that vary by case give no joint posterior, and then the total is NaN.
+        """
+        layout, weights = replace(self.layout, case_dims=self.layout.kept_dims), None
+        if self.joint and self.log_weights is not None:
+            first = dict.fromkeys(self.layout.total_dims, 0)
+            weights = CaseArray("log_weights", self.log_weights.variable.isel(first, missing_dims="ignore"))
+        values = CaseArray("total", total * (1 if self.joint else np.nan))
+        on_block = functools.partial(_on_total, kernel, values, weights)
+        return run(Job(on_block, outputs, sides_for(layout, layout.n_draws)), layout)
 
     def loss_draws(self, *, resampled: bool = True) -> xr.DataArray:
         """Each draw's loss (sample dims, case dims, action), NaN for a forbidden action.
 
         Unless `resampled`, the draws stay paired with the user's, and are still to be weighted.
         """
-        dims = self.cases.layout.sample_dims
+        dims = self.layout.sample_dims
         self.check_fits(len(self.actions))
-        kernel = functools.partial(_loss_draws, self.losses, resampled)
+        kernel = functools.partial(_loss_draws, resampled=resampled)
         return self.run(kernel, {"loss": Output((ACTION, *dims))})["loss"].transpose(*dims, ...)
 
     def check_fits(self, depth: int) -> None:
         """Refuse to build `depth` values for every draw and case in memory, if they cannot fit."""
-        layout = self.cases.layout
-        if not self.cases.lazy:
-            size = 8 * depth * layout.n_draws * math.prod(layout.shape(layout.case_dims))
+        if not self.lazy:
+            size = 8 * depth * self.layout.n_draws * self.layout.count(self.layout.case_dims)
             remedy = "Decide on fewer cases, or on lazy draws: chunks= when predicting, or draws.chunk()."
             check_fits(size, "The per-draw losses", remedy)
 
     def weights(self) -> xr.DataArray | None:
         """The draws' weights, which sum to 1 over the sample dims, or None where they are equal."""
-        if "log_weights" not in self.cases.arrays:
+        if self.log_weights is None:
             return None
-        dims: list[Hashable] = list(self.cases.layout.sample_dims)
-        log_weights = self.cases.layout.label(self.cases.arrays["log_weights"]).astype(float)
+        dims = list(self.layout.sample_dims)
+        log_weights = self.layout.label(self.log_weights.variable).astype(float)
         weights = xr.ufuncs.exp(log_weights - log_weights.max(dims))
         return (weights / weights.sum(dims)).rename("weight")
 
 
-def _loss_draws(losses: Losses, resampled: bool, block: Block) -> dict[str, np.ndarray]:
-    weights, allowed = draw_weights(block), allowed_actions(block)
-    values = losses.evaluate(block, weights).losses
-    if allowed is not None:
-        values[~allowed] = np.nan
-    return {"loss": resample(values, weights[:, None]) if resampled and weights is not None else values}
+class LossDraws:
+    """Some cases of a problem as checked, plain arrays, with the cases on the first axis and the draws on the last.
+
+    An axis along which nothing varies may have length 1. The arrays are reused: one lasts until the same is asked for
+    again, and no longer than the kernel's call.
+    """
+
+    def __init__(self, problem: Problem, block: Block) -> None:
+        self.problem, self.block = problem, block
+        #: The layout of the whole run, for its sizes and chains.
+        self.layout = block.layout
+        #: The number of cases.
+        self.size = block.size
+
+    @cached_property
+    def weights(self) -> np.ndarray | None:
+        """The draws' weights (case, draw), which sum to 1, or None where they are equal."""
+        return draw_weights(self.problem.log_weights, self.block)
+
+    @cached_property
+    def allowed(self) -> np.ndarray | None:
+        """Which actions are allowed (case, action), or None where all are."""
+        if self.problem.allowed is None:
+            return None
+        allowed = self.block.take(self.problem.allowed, ACTION, dtype=bool)[..., 0]
+        if (none := ~allowed.any(axis=-1)).any():
+            place = first_bad(self.block.labelled(none), np.broadcast_to(none, self.size))[1]
+            raise InputError(
+                f"allowed forbids every action{place}. Allow at least one in each case.", argument="allowed"
+            )
+        return np.broadcast_to(allowed, (self.size, self.layout.sizes[ACTION]))
+
+    @cached_property
+    def cases(self) -> Cases:
+        """What a form of loss is asked about."""
+        return Cases(self.block, self.weights, self.allowed)
+
+    def evaluate(self, criterion: Criterion | None = None) -> Evaluation:
+        """The losses, with their rounding errors and what a criterion makes of them."""
+        return self.problem.losses.evaluate(self.cases, criterion)
+
+    def losses(self) -> np.ndarray:
+        """Each draw's loss (case, action, draw). That of a forbidden action is finite, and means nothing."""
+        return self.evaluate().losses
+
+    def atoms(self) -> Iterator[Atoms]:
+        """The losses that may occur and their chances, for one action after another."""
+        return self.problem.losses.atoms(self.cases)
+
+    @cached_property
+    def hindsight(self) -> Atoms:
+        """The losses of someone who learns the outcome, and then takes the best action."""
+        atoms = self.problem.losses.hindsight(self.cases)
+        return Atoms(atoms.loss, atoms.chance.copy())
+
+    @cached_property
+    def referral(self) -> Atoms | None:
+        """The losses of a rejected case, if it has any."""
+        cost, fee = self.problem.reject_cost, self.problem.reject_fee
+        if (given := cost or fee) is None:
+            return None
+        if not np.isfinite(values := self.block.take(given)[..., None].copy()).all():
+            check_finite(self.block.labelled(given), given.name)
+        return (
+            Atoms(values, np.ones((1, 1, 1)))
+            if fee is None
+            else Atoms(self.hindsight.loss + values, self.hindsight.chance)
+        )
+
+    def under(self, position: np.ndarray, rejected: np.ndarray | None = None, free: float = 0.0) -> np.ndarray:
+        """Each draw's loss (case, draw) of the action at each case's `position`, as `charge` gives it."""
+        return self.charge(self.pick(self.losses(), position, "chosen"), rejected, free)
+
+    def charge(self, losses: np.ndarray, rejected: np.ndarray | None, free: float = 0.0) -> np.ndarray:
+        """Overwrite the `losses` (case, draw) of the `rejected` cases with that of rejecting, or `free` without one."""
+        if rejected is not None and rejected.any():
+            atoms = self.referral
+            charged = free if atoms is None else atoms.expect(atoms.loss)
+            losses[rejected] = np.broadcast_to(charged, losses.shape)[rejected]
+        return losses
+
+    def pick(self, values: np.ndarray, position: np.ndarray, buffer: str) -> np.ndarray:
+        """Each case's row of `values` (case, action, draw) for the action at its `position`."""
+        cases, count, draws = values.shape
+        rows, out = np.arange(cases) * count + position, self.block.buffer(buffer, (cases, draws))
+        return np.take(values.reshape(-1, draws), rows, axis=0, out=out, mode="clip")
+
+    def mean(self, values: np.ndarray) -> np.ndarray:
+        """The posterior mean of `values` (case, ..., draw)."""
+        return average(values, None if self.weights is None else self.weights[:, *[None] * (values.ndim - 2)])
+
+    def mcse(self, values: np.ndarray) -> np.ndarray:
+        """The Monte Carlo error of the mean of `values` (case, draw)."""
+        return sampling_error(values, self.weights, self.layout)
+
+    def chances(self) -> np.ndarray:
+        """The replicates' weights (case, action, replicate, draw)."""
+        return self.problem.losses.replicates.chances(self.block)
+
+    def take(self, array: CaseArray) -> np.ndarray:
+        """One of the loss's arrays of numbers, such as its outcome: (case, action, replicate, draw), as `chances`."""
+        return self.problem.losses.replicates.refine(self.block.take(array, ACTION, REPLICATE))
+
+    def matrix(self) -> np.ndarray:
+        """Under a loss matrix: its losses (case, action, state, draw)."""
+        return self._by_matrix.matrix(self.block)
+
+    def probabilities(self) -> np.ndarray:
+        """Under a loss matrix: the class probabilities (case, action, state, draw)."""
+        return self._by_matrix.probabilities(self.block)
+
+    def replicated(self) -> np.ndarray:
+        """Under a loss matrix: each replicate's class probabilities (case, action, replicate, state, draw)."""
+        return self._by_matrix.classes.replicated(self.block)
+
+    @property
+    def _by_matrix(self) -> MatrixLosses:
+        assert isinstance(self.problem.losses, MatrixLosses)
+        return self.problem.losses
+
+
+def sampling_error(values: np.ndarray, weights: np.ndarray | None, layout: Layout) -> np.ndarray:
+    """The Monte Carlo error of the mean of `values` (row, draw), whose draws are in the layout's order."""
+    return mean_error(layout.by_chain(values), None if weights is None else layout.by_chain(weights), layout.n_chains)
+
+
+def _on_block(problem: Problem, kernel: Kernel, arrays: dict[str, CaseArray], block: Block) -> Mapping[str, np.ndarray]:
+    return kernel(LossDraws(problem, block), **{name: block.take_each(array) for name, array in arrays.items()})
+
+
+def _on_total(
+    kernel: Kernel, total: CaseArray, log_weights: CaseArray | None, block: Block
+) -> Mapping[str, np.ndarray]:
+    return kernel(block.take(total), draw_weights(log_weights, block), block.layout)
+
+
+def _loss_draws(draws: LossDraws, resampled: bool) -> dict[str, np.ndarray]:
+    values = draws.losses()
+    if draws.allowed is not None:
+        values[~draws.allowed] = np.nan
+    return {"loss": resample(values, draws.weights[:, None]) if resampled and draws.weights is not None else values}

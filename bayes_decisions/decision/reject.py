@@ -1,5 +1,6 @@
 """The reject option: passing a case to a human."""
 
+import copy
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -7,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from bayes_decisions.errors import InputError
-from bayes_decisions.inputs.checks import check_number
+from bayes_decisions.inputs.checks import check_number, read_count
 from bayes_decisions.inputs.labels import as_array
 
 #: Why a case was rejected, by code. The first that applies is given.
-REASONS = ("", "infeasible", "flagged", "threshold", "min_prob_best", "cost", "max_risk")
+REASONS = ("", "infeasible", "flagged", "threshold", "min_prob_best", "cost", "fee", "max_risk")
 INFEASIBLE, FLAGGED = REASONS.index("infeasible"), REASONS.index("flagged")
 
 
@@ -28,13 +29,18 @@ class Reject:
     min_prob_best : float, optional
         Fires where the best action's ``prob_best`` is below it.
     cost : float or array over cases, optional
-        The loss of rejecting, also beside ``utility=``. Fires where it is below the least risk (Chow's rule).
+        The whole loss of a rejected case, also beside ``utility=``. Fires where it is below the least risk
+        (Chow's rule).
+    fee : float or array over cases, optional
+        What an expert charges to find out the state, and then to take the best action for it. Fires where it is
+        below what knowing the state saves. The case is charged the fee and that action's loss. Not with `cost`.
     max_risk : float, optional
         Fires where the best action's risk, as a loss, is above it. Unlike `cost`, it charges nothing.
     max_share, max_count : optional
         The experts' capacity, as a share of the cases (rounded down) or a count; the smaller if both are
-        given. Flagged cases go first, then those with the largest least risk, less `cost`, then the earlier.
-        The rest get their best action and keep their ``reject_reason``.
+        given. When more cases fire, the experts get the flagged ones, and then those where they save most:
+        the least risk less the loss of rejecting, or, without `cost` or `fee`, what knowing the outcome would
+        save. Ties go to the earlier case. The rest get their best action and keep their ``reject_reason``.
 
     Examples
     --------
@@ -44,6 +50,7 @@ class Reject:
 
     threshold: float | None = None
     cost: Any = None
+    fee: Any = None
     min_prob_best: float | None = None
     flagged: Any = None
     max_risk: float | None = None
@@ -54,20 +61,25 @@ class Reject:
         for name in ("threshold", "min_prob_best", "max_share"):
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, check_number(getattr(self, name), f"Reject's {name}", 0, 1))
-        if (
-            self.cost is not None
-            and (self.cost if hasattr(self.cost, "ndim") else as_array(self.cost, "Reject's cost")).ndim == 0
-        ):
-            object.__setattr__(self, "cost", check_number(self.cost, "Reject's cost"))
+        for name in ("cost", "fee", "flagged"):
+            value, called = copy.deepcopy(getattr(self, name)), f"Reject's {name}"
+            single = value is not None and (value if hasattr(value, "ndim") else as_array(value, called)).ndim == 0
+            object.__setattr__(self, name, check_number(value, called) if single and name != "flagged" else value)
+        if self.cost is not None and self.fee is not None:
+            raise InputError(
+                "Reject has both cost= and fee=. Give cost=, the whole loss of a rejected case, or fee=, which is paid "
+                "on top of the best action's loss."
+            )
         if self.max_risk is not None:
             object.__setattr__(self, "max_risk", check_number(self.max_risk, "Reject's max_risk"))
         if self.max_count is not None:
-            if not check_number(self.max_count, "Reject's max_count", 0).is_integer():
-                raise InputError(f"Reject's max_count must be a whole number; got {self.max_count!r}.")
-            object.__setattr__(self, "max_count", int(self.max_count))
-        if all(rule is None for rule in (self.threshold, self.cost, self.min_prob_best, self.flagged, self.max_risk)):
+            object.__setattr__(self, "max_count", read_count(self.max_count, "Reject's max_count", 0))
+        if all(
+            rule is None
+            for rule in (self.threshold, self.cost, self.fee, self.min_prob_best, self.flagged, self.max_risk)
+        ):
             raise InputError(
-                "Reject has no rule, so no case would be rejected. Give cost=, threshold=, min_prob_best=, "
+                "Reject has no rule, so no case would be rejected. Give cost=, fee=, threshold=, min_prob_best=, "
                 "max_risk= or flagged=; max_share and max_count only limit those."
             )
 
@@ -76,12 +88,15 @@ class Reject:
         parts = [f"{name}={'<by case>' if np.ndim(value) else f'{value:g}'}" for name, value in given.items()]
         return f"Reject({', '.join(parts)})"
 
-    def _capacity(self, n_cases: int) -> int | None:
-        """How many of `n_cases` may be rejected, or None if all may."""
-        # 0.29 * 100 is 28.999999999999996, and means 29.
-        share = n_cases if self.max_share is None else math.floor(self.max_share * n_cases * (1 + 1e-15))
-        places = share if self.max_count is None else min(share, self.max_count)
-        return places if places < n_cases else None
+
+def capacity(reject: Reject | None, n_cases: int) -> int | None:
+    """How many of `n_cases` may be rejected, or None if all may."""
+    if reject is None:
+        return None
+    # 0.29 * 100 is 28.999999999999996, and means 29.
+    share = n_cases if reject.max_share is None else math.floor(reject.max_share * n_cases * (1 + 1e-15))
+    places = share if reject.max_count is None else min(share, reject.max_count)
+    return places if places < n_cases else None
 
 
 def fill_capacity(reason: np.ndarray, priority: np.ndarray, slack: np.ndarray, places: int) -> np.ndarray:

@@ -1,30 +1,37 @@
 """The results of the decision stage."""
 
-import functools
-from collections.abc import Hashable
-from typing import Any, Self, overload
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from typing import Any, Self, TypeVar, overload
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayes_decisions.compute.case_arrays import CaseArray
+from bayes_decisions.compute.progress import in_memory
+from bayes_decisions.compute.runner import Output
 from bayes_decisions.decision import printing, tables
-from bayes_decisions.decision.assessing import Fields, Rules, with_choice
-from bayes_decisions.decision.blocks import Block, Output
 from bayes_decisions.decision.diagnostics import field_doubts, trace_doubts
-from bayes_decisions.decision.kernel import chosen_losses
-from bayes_decisions.decision.losses import Losses, draw_weights
-from bayes_decisions.decision.problem import Problem
+from bayes_decisions.decision.problem import LossDraws, Problem
+from bayes_decisions.decision.record import Description, Record
 from bayes_decisions.decision.reject import Reject
-from bayes_decisions.decision.running import compute
-from bayes_decisions.errors import warn
-from bayes_decisions.inputs.names import ACTION
-from bayes_decisions.inputs.weights import resample
+from bayes_decisions.decision.rules import Rules
+from bayes_decisions.errors import InputError, warn
+from bayes_decisions.inputs.names import ACTION, REPLICATE, STATE
 from bayes_decisions.losses.criteria import Criterion
+from bayes_decisions.losses.loss_functions import LossFunction
+from bayes_decisions.losses.matrix import MatrixLosses
+from bayes_decisions.stats.averages import resample
+
+Kind = TypeVar("Kind", bound="Result")
+
+#: Fields that only the warnings need.
+_DIAGNOSTICS = ("chain_gap", "shares", "dominated")
 
 
 class Field:
-    """A read-only DataArray of a result. `needs` says what gives an optional one."""
+    """A DataArray of a result, as a copy that the user may change. `needs` says what gives an optional one."""
 
     def __init__(self, doc: str, needs: str = "") -> None:
         self.__doc__, self.needs = doc, needs
@@ -39,9 +46,11 @@ class Field:
     def __get__(self, result: "Result | None", owner: type) -> "xr.DataArray | Self":
         if result is None:
             return self
-        if self.name not in result._fields:
+        if (values := result._record.fields.get(self.name)) is None:
             raise AttributeError(f"This result has no {self.name}: that comes with {self.needs}.")
-        return result._fields[self.name].assign_attrs(result.attrs if "interval" in self.name else {})
+        return values.copy(deep=False, data=values.data.copy()).assign_attrs(
+            result.attrs if "interval" in self.name else {}
+        )
 
     def __set__(self, result: "Result", value: Any) -> None:
         raise AttributeError(f"{self.name} is read-only.")
@@ -50,7 +59,8 @@ class Field:
 class Result:
     """What `Decision` and `Optimum` share.
 
-    A result keeps a reference to its draws, not a copy: do not change them in place while it is in use.
+    A result has its own copy of the costs, but only a reference to its draws: do not change those in place while it is
+    in use.
     """
 
     choice = Field("What to do in each case.")
@@ -71,23 +81,8 @@ class Result:
         "random replicates or continuous nodes",
     )
 
-    #: The per-case fields that `summary` shows after the risk, and those of them that a printout shows.
-    _columns: tuple[str, ...] = ()
-    _shown: tuple[str, ...] = ()
-
-    def __init__(self, problem: Problem, rules: Rules, fields: Fields, *, warned: tuple[str, ...] = ()) -> None:
-        self._problem, self._rules, self._fields = problem, rules, fields
-        self._warnings = tuple(self._doubts())
-        for message in self._warnings:
-            if message not in warned:
-                warn(message)
-
-    def _doubts(self) -> list[str]:
-        return trace_doubts(self._problem) + ([] if self._lazy else field_doubts(self._problem, self._fields))
-
-    @property
-    def _lazy(self) -> bool:
-        return any(field.chunks is not None for field in self._fields.values())
+    def __init__(self, record: Record, problem: Problem | None = None) -> None:
+        self._record, self._problem = record, problem
 
     @property
     def expected_utility(self) -> xr.DataArray:
@@ -97,74 +92,67 @@ class Result:
     @property
     def draws_of(self) -> str:
         """``"risk"`` if the intervals are credible ones, ``"loss"`` if they are predictive."""
-        return self._problem.draws_of
+        return self._record.description.draws_of
 
     @property
     def ci_prob(self) -> float:
         """The intervals' level."""
-        return self._rules.interval.prob
+        return self._record.rules.interval.prob
 
     @property
     def ci_kind(self) -> str:
         """``"eti"`` or ``"hdi"``."""
-        return self._rules.interval.kind
+        return self._record.rules.interval.kind
 
     @property
     def group(self) -> str | None:
         """The group of the trace that the draws came from."""
-        return self._problem.origin.get("group")
+        return self._record.description.origin.get("group")
 
     @property
     def case_dims(self) -> tuple[Hashable, ...]:
         """The dims that totals run across."""
-        return self._problem.cases.layout.total_dims
+        return self._record.description.case_dims
 
     @property
     def sweep_dims(self) -> tuple[Hashable, ...]:
         """The what-if dims, which every field keeps."""
-        return self._problem.cases.layout.kept_dims
+        return self._record.description.sweep_dims
 
     @property
     def sample_dims(self) -> tuple[Hashable, ...]:
         """The dims over draws; none for point values."""
-        return self._problem.cases.layout.sample_dims
+        return self._record.description.sample_dims
 
     @property
     def reject(self) -> Reject | None:
         """The reject rules."""
-        return self._rules.reject
+        return self._record.rules.reject
 
     @property
     def criterion(self) -> Criterion | None:
         """The attitude to risk, or None for the mean."""
-        return self._rules.criterion
+        return self._record.rules.criterion
 
     @property
     def warnings(self) -> tuple[str, ...]:
         """The reasons to doubt this result, as they were warned of."""
-        return self._warnings
+        return self._record.warnings
 
     @property
     def attrs(self) -> dict[str, Any]:
         """How this result was made, as text and numbers."""
-        rules = {"reject": self.reject, "criterion": self.criterion}
-        return {
-            **self._rules.interval.attrs,
-            "draws_of": self.draws_of,
-            "given_as": self._problem.losses.name,
-            **self._problem.origin,
-            **{name: repr(rule) for name, rule in rules.items() if rule is not None},
-        }
+        return self._record.attrs
 
     def compute(self, *, progressbar: bool = True, **options: Any) -> Self:
         """This result in memory. Dask-backed draws are read once, or twice under a capacity.
 
         `options` go to ``dask.compute``. A progress bar appears after two seconds.
         """
-        if not self._lazy:
+        if not self._record.lazy:
             return self
-        fields = compute(self._fields, progressbar, **options)
-        return type(self)(self._problem, self._rules, fields, warned=self._warnings)
+        fields = in_memory(self._record.fields, progressbar, **options)
+        return _checked(type(self), replace(self._record, fields=fields), problem_of(self, "compute"))
 
     def summary(self) -> pd.DataFrame:
         """A table with a row a case, in the terms given: loss or utility.
@@ -172,48 +160,42 @@ class Result:
         ``risk`` (or ``expected_utility``), ``lower`` and ``upper`` are those of the ``best`` action, and
         ``interval`` says what the bounds cover.
         """
-        return tables.summary(self.compute())
+        return tables.summary(self.compute()._record)
 
     def describe(self) -> str:
         """The result in plain sentences."""
-        return printing.Text("\n".join(printing.sentences(self.compute())))
+        return printing.Text("\n".join(printing.sentences(self.compute()._record)))
 
     def loss_draws(self) -> xr.DataArray:
         """Each draw's loss, with the dims of `risk` after the sample dims. This builds the whole array.
 
         Weighted draws are resampled, so that they count equally.
         """
-        draws = self._problem.loss_draws()
-        return draws if ACTION in self._fields["risk"].dims else draws.squeeze(ACTION, drop=True)
+        draws = problem_of(self, "loss_draws").loss_draws()
+        return draws if self._record.finite else draws.squeeze(ACTION, drop=True)
 
     def chosen_draws(self) -> xr.DataArray:
-        """Each draw's loss under `choice` (sample dims, case dims). A rejected case has its cost, else NaN.
+        """Each draw's loss under `choice` (sample dims, case dims). A rejected case has its charge, else NaN.
 
         Weighted draws are resampled, so that they count equally.
         """
-        self._problem.check_fits(1)
-        kernel = functools.partial(_chosen_draws, self._problem.losses)
-        draws = with_choice(self._problem, self._fields).run(kernel, {"loss": Output(self.sample_dims)})
+        problem = problem_of(self, "chosen_draws")
+        problem.check_fits(1)
+        choice = {name: self._record.fields[name].variable for name in ("position", "rejected")}
+        draws = problem.run(_chosen_draws, {"loss": Output(self.sample_dims)}, choice)
         return draws["loss"].transpose(*self.sample_dims, ...)
 
     def to_dataset(self) -> xr.Dataset:
         """The fields as a Dataset that netCDF and Zarr accept. Labels of actions become text."""
-        names = [name for name in self._fields if isinstance(getattr(type(self), name, None), Field)]
-        fields = {name: self._fields[name] for name in names} | {"expected_utility": self.expected_utility}
+        names = [name for name in self._record.fields if isinstance(getattr(type(self), name, None), Field)]
+        fields = {name: getattr(self, name) for name in (*names, "expected_utility")}
         return tables.storable(fields, self.attrs | {"warnings": "\n".join(self.warnings)})
 
-    def _of_best(self, name: str) -> xr.DataArray:
-        """A computed field at each case's best action."""
-        field = self._fields[name]
-        if ACTION not in field.dims:
-            return field
-        return field.drop_vars(ACTION).isel({ACTION: self._fields["position"].variable})
-
     def __repr__(self) -> str:
-        return printing.as_text(self)
+        return printing.as_text(self._record)
 
     def _repr_html_(self) -> str:
-        return printing.as_html(self)
+        return printing.as_html(self._record)
 
 
 class Decision(Result):
@@ -245,14 +227,80 @@ class Decision(Result):
     margin_mcse = Field("The Monte Carlo error of `margin`, allowing for autocorrelation.")
     too_close = Field("Whether `margin` is under twice its Monte Carlo error.")
 
-    _columns = ("prob_best", "evpi", "margin", "margin_mcse", "too_close")
-    _shown = ("prob_best",)
-
     @property
     def actions(self) -> list[Any]:
         """The actions' labels."""
-        return list(self._problem.actions)
+        return list(self._record.description.actions)
 
 
-def _chosen_draws(losses: Losses, block: Block) -> dict[str, np.ndarray]:
-    return {"loss": resample(chosen_losses(losses, np.nan, block), draw_weights(block))}
+def record_of(result: Result) -> Record:
+    """A result's data and description, which are all that it needs to print, plot and save."""
+    return result._record
+
+
+def has_draws(result: Result) -> bool:
+    """Whether a result still has its `Problem`."""
+    return result._problem is not None
+
+
+def problem_of(result: Result, purpose: str) -> Problem:
+    """A result's draws and loss. `purpose` names the function that needs them."""
+    if result._problem is None:
+        raise InputError(
+            f"{purpose} needs the draws, and this {type(result).__name__} has none: a saved result keeps only its "
+            "answers. Decide again from the draws."
+        )
+    return result._problem
+
+
+def conclude(kind: type[Kind], problem: Problem, rules: Rules, fields: Mapping[str, xr.DataArray]) -> Kind:
+    """The result of a problem, from its fields. Any reason to doubt it is warned of."""
+    return _checked(kind, Record(kind.__name__, fields, _describe(problem), rules), problem)
+
+
+def _checked(kind: type[Kind], record: Record, problem: Problem) -> Kind:
+    """A result with its warnings, of which those are given that the record did not have."""
+    doubts, fields = trace_doubts(problem.divergences), record.fields
+    if not record.lazy:
+        doubts += field_doubts(problem, fields)
+        fields = {name: values for name, values in fields.items() if name not in _DIAGNOSTICS}
+        if problem.losses.values is not None and "at_bound" in fields:
+            # Once the best actions are computed, nothing needs to search for them again.
+            best = CaseArray(problem.losses.values.name, fields["best"].variable)
+            problem = replace(problem, losses=replace(problem.losses, values=best))
+    for message in doubts:
+        if message not in record.warnings:
+            warn(message)
+    return kind(replace(record, fields=fields, warnings=tuple(dict.fromkeys([*record.warnings, *doubts]))), problem)
+
+
+def _describe(problem: Problem) -> Description:
+    layout, given = problem.layout, problem.given
+    assert given is not None
+    loss, arguments = given.loss, {}
+    if callable(loss) and not isinstance(loss, LossFunction):
+        loss = getattr(loss, "__name__", type(loss).__name__)
+    for key, value in given.function.arguments.items() if given.function else ():
+        if not isinstance(value, CaseArray):
+            arguments[key] = value
+        elif not set(value.dims) & {*layout.sample_dims, REPLICATE}:
+            arguments[key] = layout.label(value.variable)
+    return Description(
+        given_as=problem.losses.name,
+        draws_of=problem.draws_of,
+        actions=problem.actions,
+        loss=loss,
+        loss_args=arguments,
+        states=tuple(layout.coords.indexes[STATE].tolist()) if isinstance(problem.losses, MatrixLosses) else (),
+        case_dims=layout.total_dims,
+        sweep_dims=layout.kept_dims,
+        sample_dims=layout.sample_dims,
+        n_draws=layout.n_draws,
+        n_replicates=layout.sizes[REPLICATE] if problem.losses.replicates.kind else 0,
+        joint=problem.joint,
+        origin=given.source.origin,
+    )
+
+
+def _chosen_draws(draws: LossDraws, position: np.ndarray, rejected: np.ndarray) -> dict[str, np.ndarray]:
+    return {"loss": resample(draws.under(position, rejected, np.nan), draws.weights)}

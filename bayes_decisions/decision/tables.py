@@ -1,46 +1,18 @@
 """A result as a table to read, and as a Dataset to store."""
 
 from collections.abc import Hashable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayes_decisions.decision.record import Record
 from bayes_decisions.errors import InputError, listing, plain
 from bayes_decisions.inputs.labels import object_array
-from bayes_decisions.inputs.names import ACTION
 
-if TYPE_CHECKING:
-    from bayes_decisions.decision.result import Result
-
-
-def measure(result: "Result") -> str:
-    """The name of the mean in the user's terms."""
-    return "risk" if result._problem.losses.sign > 0 else "expected_utility"
-
-
-def score_name(result: "Result") -> str:
-    """The name of a criterion's score in the user's terms."""
-    return "score" if result._problem.losses.sign > 0 else "utility_score"
-
-
-def as_given(result: "Result", values: Any) -> Any:
-    """Losses in the user's terms."""
-    return values if result._problem.losses.sign > 0 else 0 - values
-
-
-def bounds_as_given(result: "Result", bounds: np.ndarray) -> np.ndarray:
-    """Intervals (..., 2) of losses in the user's terms."""
-    return bounds if result._problem.losses.sign > 0 else 0 - bounds[..., ::-1]
-
-
-def interval_name(result: "Result") -> str:
-    """``"89% credible interval (ETI)"``."""
-    if not result.sample_dims:
-        return "none (point values)"
-    kind = "credible" if result.draws_of == "risk" else "predictive"
-    return f"{100 * result.ci_prob:.6g}% {kind} interval ({result.ci_kind.upper()})"
+#: The per-case fields that a summary shows after the risk, where a result has them.
+_COLUMNS = ("prob_best", "evpi", "margin", "margin_mcse", "too_close", "choice_mcse", "at_bound")
 
 
 def case_index(field: xr.DataArray, rows: np.ndarray | None = None) -> pd.Index:
@@ -56,9 +28,9 @@ def case_index(field: xr.DataArray, rows: np.ndarray | None = None) -> pd.Index:
     return levels[0] if len(levels) == 1 else pd.MultiIndex.from_arrays(levels)
 
 
-def summary(result: "Result", rows: np.ndarray | None = None) -> pd.DataFrame:
+def summary(record: Record, rows: np.ndarray | None = None) -> pd.DataFrame:
     """A row for each case of a computed result, or for those at the flat positions `rows`."""
-    fields = result._fields
+    fields = record.fields
     like = fields["rejected"]
 
     def flat(field: xr.DataArray) -> np.ndarray:
@@ -66,25 +38,25 @@ def summary(result: "Result", rows: np.ndarray | None = None) -> pd.DataFrame:
         values = values.reshape(like.size, *values.shape[like.ndim :])
         return values.copy() if rows is None else values[rows]
 
-    name, bounds = measure(result), bounds_as_given(result, flat(result._of_best("interval")))
+    name, bounds = record.measure, record.bounds_as_given(flat(record.of_best("interval")))
     columns = {
         "choice": flat(fields["choice"]),
         "best": flat(fields["best"]),
-        name: as_given(result, flat(result._of_best("risk"))),
+        name: record.as_given(flat(record.of_best("risk"))),
         "lower": bounds[:, 0],
         "upper": bounds[:, 1],
-        "interval": interval_name(result),
+        "interval": record.interval_name,
     }
     if "score" in fields:
-        columns[score_name(result)] = as_given(result, flat(result._of_best("score")))
-    for column in (*result._columns, "prob_exceed", "effective_draws", "rejected", "reject_reason"):
+        columns[record.score_name] = record.as_given(flat(record.of_best("score")))
+    for column in (*_COLUMNS, "prob_exceed", "effective_draws", "rejected", "reject_reason"):
         if column in fields:
-            columns[column] = flat(result._of_best(column))
-    if ACTION in fields["risk"].dims:
-        risks = as_given(result, flat(fields["risk"]))
-        columns |= {f"{name}[{text}]": risks[:, i] for i, text in enumerate(_texts(result._problem.actions))}
+            columns[column] = flat(record.of_best(column))
+    if record.finite:
+        risks = record.as_given(flat(fields["risk"]))
+        columns |= {f"{name}[{text}]": risks[:, i] for i, text in enumerate(_texts(list(record.description.actions)))}
     table = pd.DataFrame(columns, index=case_index(like, rows))
-    table.attrs = result.attrs
+    table.attrs = record.attrs
     return table
 
 

@@ -12,7 +12,7 @@ from bayes_decisions.files.sheets import Sheet, address, read_sheet
 from bayes_decisions.files.sources import PathLike, existing
 from bayes_decisions.files.table_position import ROW_NAMES, SAMPLE_ROWS, Row, header_position
 from bayes_decisions.files.typed_numbers import check_decimal, decimal_mark, figure, two_readings
-from bayes_decisions.losses.matrix import LossMatrix
+from bayes_decisions.losses.loss_matrix import LossMatrix
 
 _Cell = tuple[Row, int]
 _SHAPE = "Put states down the first column and actions across, or use the headers state, action, loss."

@@ -1,9 +1,6 @@
-"""Runs a kernel over blocks of draws and rows: at once with a progress bar, or lazily with Dask."""
+"""Predictions as a job for the block runner, whose cases are here the pairs of a draw and a row."""
 
-import operator
-import time
-import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -12,18 +9,19 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayes_decisions.compute import blocks, runner
+from bayes_decisions.compute.layout import Layout
 from bayes_decisions.compute.memory import check_fits
-from bayes_decisions.compute.threads import count_threads, map_in_order, one_blas_thread
 from bayes_decisions.errors import InputError, listing, require
-from bayes_decisions.inference.engine import spans, window
+from bayes_decisions.inference.engine import window
 from bayes_decisions.inference.model.new_rows import Rows
 from bayes_decisions.inputs.labels import index_coords
 from bayes_decisions.inputs.names import DIVERGENCES
 
 #: Bytes of results in one call of a kernel, in one that has all the draws, and in an automatic chunk.
 _BLOCK_BYTES, _COLUMN_BYTES, _CHUNK_BYTES = 2**23, 2**25, 2**26
-#: Seconds after which a run counts as long, and shows its progress.
-_PATIENCE = 2.0
+#: Rows in a block that may leave out draws, so that what depends on the draws alone is shared by many rows.
+_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -63,85 +61,57 @@ def evaluate_blocks(
     `cost` is the bytes that it needs for each draw and row, if more than its results take.
     """
     posterior = rows.posterior
+    sizes: dict[Hashable, int] = {**dict(zip(posterior.dims, posterior.shape, strict=True)), rows.dim: rows.size}
+    own = dict[Hashable, int](pair for out in outputs.values() for pair in zip(out.dims, out.shape, strict=True))
+    layout = Layout(sizes=sizes | own, case_dims=tuple(sizes))
     pair = sum(prod(out.shape) * np.dtype(out.dtype).itemsize for out in outputs.values())
-    job = _Job(kernel, dict(outputs), rows.shared, max(pair, cost), whole_draws)
+    pairs = max(1, (_COLUMN_BYTES if whole_draws else _BLOCK_BYTES) // max(pair, cost))
+    row_side = max(1, pairs // posterior.size, 0 if whole_draws else min(rows.size, _ROWS, pairs))
+    draw_sides = runner.fit_sides(layout, posterior.dims, posterior.size if whole_draws else pairs // row_side)
+    job = runner.Job(
+        _OnRows(kernel, rows),
+        {name: runner.Output(out.dims, out.dtype) for name, out in outputs.items()},
+        {**draw_sides, rows.dim: row_side},
+        progress="Predicting" if progressbar else None,
+    )
     automatic = _round_down(_CHUNK_BYTES // (pair * posterior.size))
-    numbers = np.arange(posterior.size).reshape(posterior.shape)
     if chunks is None:
         check_fits(
             pair * posterior.size * rows.size,
             f"The result for {posterior.size:,} draws and {rows.size:,} rows",
             f"Pass chunks={automatic} to get lazy draws, which are computed that many rows at a time.",
         )
-        arrays = job.run(_Part(numbers, 0, rows.labels, rows.per_row), count_threads(), progressbar)
+        found = xr.Dataset(runner.run(job, layout))
     else:
-        arrays = _lazy(job, rows, numbers, _read_chunks(chunks, rows, automatic))
+        require("dask.array", "dask", "chunks=")
+        asked = _read_chunks(chunks, rows, automatic)
+        tasks = {**sizes, rows.dim: asked[rows.dim]} if whole_draws else asked
+        found = xr.Dataset(runner.run(job, layout, tasks)).chunk(asked)
     attrs = {DIVERGENCES: posterior.divergences}
-    variables = {name: ((*posterior.dims, rows.dim, *out.dims), arrays[name], attrs) for name, out in outputs.items()}
+    variables = {name: (array.dims, array.data, attrs) for name, array in found.items()}
     return xr.Dataset(variables, posterior.coords, attrs).assign_coords(index_coords(rows.labels, rows.dim))
 
 
-@dataclass(frozen=True)
-class _Part:
-    """Some draws, in the shape of the sample dims, and the data of a run of rows."""
+class _OnRows:
+    """A kernel with the rows' values, which gives it the part of them that a block of the runner covers."""
 
-    draws: np.ndarray
-    start: int
-    labels: pd.Index
-    per_row: dict[str, np.ndarray]
+    def __init__(self, kernel: Kernel, rows: Rows) -> None:
+        self.kernel, self.values, self.labels = kernel, rows.shared | rows.per_row, rows.labels
+        self.numbers = np.arange(rows.posterior.size).reshape(rows.posterior.shape)
 
-
-@dataclass(frozen=True)
-class _Job:
-    """What all parts have in common. Dask sends it to each worker once."""
-
-    kernel: Kernel
-    outputs: dict[str, Output]
-    shared: dict[str, np.ndarray]
-    pair_bytes: int
-    whole_draws: bool
-
-    def run(self, part: _Part, threads: int = 1, progressbar: bool = False) -> dict[str, np.ndarray]:
-        draws, size = part.draws.ravel(), len(part.labels)
-        pairs = max(1, (_COLUMN_BYTES if self.whole_draws else _BLOCK_BYTES) // self.pair_bytes)
-        row_step = max(1, pairs // len(draws), 0 if self.whole_draws else min(size, 4096, pairs))
-        draw_step = len(draws) if self.whole_draws else max(1, pairs // row_step)
-        blocks = [(some, run) for run in spans(size, row_step) for some in spans(len(draws), draw_step)]
-        arrays = {n: np.empty((len(draws), size, *out.shape), out.dtype) for n, out in self.outputs.items()}
-
-        def fill(place: tuple[slice, slice]) -> None:
-            some, run = place
-            chosen = _as_slice(draws[some])
-            inputs = {name: window(value, chosen, run) for name, value in (self.shared | part.per_row).items()}
-            block = Block(draws[some], slice(part.start + run.start, part.start + run.stop), part.labels[run])
-            results = self.kernel(inputs, block)
-            for name, array in arrays.items():
-                array[some, run] = results[name]
-
-        with one_blas_thread:
-            _finish(map_in_order(fill, blocks, min(threads, len(blocks))), len(blocks), progressbar)
-        return {name: array.reshape(part.draws.shape + array.shape[1:]) for name, array in arrays.items()}
+    def __call__(self, block: blocks.Block) -> dict[str, np.ndarray]:
+        *some, run = block.place.values()
+        draws = self.numbers[tuple(some)].ravel()
+        inputs = {name: window(value, _as_slice(draws), run) for name, value in self.values.items()}
+        results = self.kernel(inputs, Block(draws, run, self.labels[run]))
+        return {
+            name: np.broadcast_to(a, (len(draws), run.stop - run.start, *a.shape[2:])) for name, a in results.items()
+        }
 
 
 def _as_slice(numbers: np.ndarray) -> Any:
     """Ascending `numbers` as a slice where they have no gaps, so that indexing copies nothing."""
     return slice(numbers[0], numbers[-1] + 1) if numbers[-1] - numbers[0] == len(numbers) - 1 else numbers
-
-
-def _finish(steps: Iterator[None], total: int, progressbar: bool) -> None:
-    """Run all the steps; once that has taken long, with a progress bar."""
-    start, done = time.monotonic(), 0
-    while not progressbar or time.monotonic() - start < _PATIENCE:
-        if next(steps, "finished"):
-            return
-        done += 1
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True)) as bar:
-        task = bar.add_task("Predicting", total=total, completed=done)
-        for _ in steps:
-            bar.advance(task)
 
 
 def _round_down(count: int) -> int:
@@ -150,9 +120,12 @@ def _round_down(count: int) -> int:
     return max(1, count // unit * unit)
 
 
-def _read_chunks(chunks: Any, rows: Rows, automatic: int) -> dict[str, int]:
+def _read_chunks(chunks: Any, rows: Rows, automatic: int) -> dict[Hashable, int]:
     """The chunk size along each sample dim and the row dim."""
-    sizes = dict(zip(rows.posterior.dims, rows.posterior.shape, strict=True)) | {rows.dim: rows.size}
+    sizes: dict[Hashable, int] = {
+        **dict(zip(rows.posterior.dims, rows.posterior.shape, strict=True)),
+        rows.dim: rows.size,
+    }
     asked = {rows.dim: "auto", **chunks} if isinstance(chunks, Mapping) else {rows.dim: chunks}
     for dim, size in asked.items():
         if dim not in sizes:
@@ -167,28 +140,3 @@ def _read_chunks(chunks: Any, rows: Rows, automatic: int) -> dict[str, int]:
                 f"chunks must be a positive number of rows, 'auto', or a dict of those by dim, but has {size!r}."
             )
     return sizes
-
-
-def _lazy(job: _Job, rows: Rows, numbers: np.ndarray, steps: dict[str, int]) -> dict[str, Any]:
-    dask_array = require("dask.array", "dask", "chunks=")
-    asked = [steps[dim] for dim in (*rows.posterior.dims, rows.dim)]
-    lengths = (*numbers.shape, rows.size)
-    cuts = [*numbers.shape, asked[-1]] if job.whole_draws else asked
-    grid = [spans(length, step) for length, step in zip(lengths, cuts, strict=True)]
-    token = uuid.uuid4().hex
-    tasks: dict[Any, Any] = {f"model-{token}": job}
-    places = list(np.ndindex(*map(len, grid)))
-    for place in places:
-        *some, run = (axis[at] for axis, at in zip(grid, place, strict=True))
-        per_row = {name: window(value, slice(None), run) for name, value in rows.per_row.items()}
-        part = _Part(np.asarray(numbers[tuple(some)]), run.start, rows.labels[run], per_row)
-        tasks[f"predict-{token}", *place] = (_Job.run, f"model-{token}", part)
-    sizes = [tuple(span.stop - span.start for span in axis) for axis in grid]
-    arrays = {}
-    for name, out in job.outputs.items():
-        key, zeros, pick = f"{name}-{token}", (0,) * len(out.shape), operator.itemgetter(name)
-        picks = {(key, *place, *zeros): (pick, (f"predict-{token}", *place)) for place in places}
-        meta = np.empty((0,) * (len(sizes) + len(zeros)), out.dtype)
-        array = dask_array.Array(tasks | picks, key, (*sizes, *((size,) for size in out.shape)), meta=meta)
-        arrays[name] = array.rechunk((*asked, *out.shape)) if cuts != asked else array
-    return arrays

@@ -1,13 +1,14 @@
 """Checks of values that name the place of the first bad one."""
 
 import numbers
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from bayes_decisions.errors import InputError, plain
+from bayes_decisions.errors import InputError, about, plain
+from bayes_decisions.stats.intervals import Interval
 
 #: How far class probabilities may sum from 1: enough for float32, and for text with six figures.
 SUM_TOLERANCE = 1e-5
@@ -32,6 +33,24 @@ def check_number(value: Any, name: str, low: float = -np.inf, high: float = np.i
     return float(number)
 
 
+def read_count(value: Any, name: str, low: int = 1) -> int:
+    """A whole number from `low`."""
+    if not (count := check_number(value, name, low)).is_integer():
+        raise InputError(f"{name} must be a whole number; got {value!r}.")
+    return int(count)
+
+
+@about("ci_prob")
+def read_interval(ci_prob: Any, ci_kind: Any) -> Interval:
+    """The level and kind of the intervals."""
+    if not 0 < (prob := check_number(ci_prob, "ci_prob")) < 1:
+        raise InputError(f"ci_prob must lie strictly between 0 and 1, such as 0.89; got {ci_prob!r}.")
+    if ci_kind not in ("eti", "hdi"):
+        raise InputError(f"ci_kind must be 'eti' or 'hdi'; got {ci_kind!r}.", argument="ci_kind")
+    return Interval(prob, ci_kind)
+
+
+@about("random_seed")
 def read_rng(random_seed: Any) -> np.random.Generator:
     """The generator that the user's seed stands for."""
     try:
@@ -45,47 +64,42 @@ def read_entropy(random_seed: Any) -> int:
     return int(read_rng(random_seed).integers(2**63))
 
 
-def first_bad(array: xr.DataArray, bad: Any, offsets: Mapping[Hashable, int] | None = None) -> tuple[Any, str]:
-    """The first value where `bad` holds, and its place as ``" at obs='a', draw=3"``.
-
-    `offsets` are the positions at which `array` starts within a larger one.
-    """
+def first_bad(array: xr.DataArray, bad: Any) -> tuple[Any, str]:
+    """The first value where `bad` holds, and its place as ``" at obs='a', draw=3"``."""
     position = np.unravel_index(int(np.argmax(np.asarray(bad))), array.shape)
     parts = []
     for dim, i in zip(array.dims, position, strict=True):
-        label = array.indexes[dim][i] if dim in array.indexes else i + (offsets or {}).get(dim, 0)
+        label = array.indexes[dim][i] if dim in array.indexes else i
         parts.append(f"{dim}={plain(label)!r}")
     return plain(array.to_numpy()[position]), " at " + ", ".join(parts) if parts else ""
 
 
-def check_finite(array: xr.DataArray, name: str, offsets: Mapping[Hashable, int] | None = None) -> None:
+def check_finite(array: xr.DataArray, name: str) -> None:
     """Refuse NaN and infinite values."""
     if array.dtype.kind != "f":
         return
     finite = np.isfinite(array.to_numpy())
     if not finite.all():
-        value, place = first_bad(array, ~finite, offsets)
+        value, place = first_bad(array, ~finite)
         shown = "NaN" if np.isnan(value) else f"infinite ({value})"
         raise InputError(f"{name} is {shown}{place}. Every value must be finite; none is skipped.")
 
 
-def check_probabilities(
-    array: xr.DataArray, dim: Hashable | None, name: str, offsets: Mapping[Hashable, int] | None = None
-) -> None:
+def check_probabilities(array: xr.DataArray, dim: Hashable | None, name: str) -> None:
     """Refuse probabilities that are not finite, lie outside [0, 1], or do not sum to 1 along `dim`."""
-    check_finite(array, name, offsets)
+    check_finite(array, name)
     values = array.to_numpy()
     if (bad := values < -RANGE_TOLERANCE).any():
-        value, place = first_bad(array, bad, offsets)
+        value, place = first_bad(array, bad)
         raise InputError(f"{name} has the negative probability {value:.6g}{place}. Are these logits or logs?")
     if dim is None:
         if (bad := values > 1 + RANGE_TOLERANCE).any():
-            value, place = first_bad(array, bad, offsets)
+            value, place = first_bad(array, bad)
             raise InputError(f"{name} has the probability {value:.6g}{place}; it must be between 0 and 1.")
         return
     total = array.astype(float).sum([dim])
     if (bad := abs(total.to_numpy() - 1) > SUM_TOLERANCE).any():
-        value, place = first_bad(total, bad, offsets)
+        value, place = first_bad(total, bad)
         raise InputError(
             f"{name}: the probabilities along {dim!r} must sum to 1, but sum to {value:.7g}{place}. "
             "Include every state; if they were rounded, divide them by their sum."

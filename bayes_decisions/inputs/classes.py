@@ -12,7 +12,8 @@ from bayes_decisions.errors import InputError, listing, plain, suggestion
 from bayes_decisions.inputs.checks import SUM_TOLERANCE, check_numeric, first_bad
 from bayes_decisions.inputs.draws import Source, is_labelled, read_points, read_source
 from bayes_decisions.inputs.labels import label_array, read_labels
-from bayes_decisions.inputs.names import ACTION, OBS, REPLICATE, STATE
+from bayes_decisions.inputs.names import ACTION, REPLICATE, STATE
+from bayes_decisions.inputs.states import States, read_states
 
 
 @dataclass(frozen=True)
@@ -26,12 +27,15 @@ class Classes:
         probability of ``states[1]``. For ``"labels"`` it holds the keys of `codes`.
     codes : mapping
         For ``"labels"``, the position in `states` of each value that may be drawn.
+    from_zero : bool
+        Whether the values are codes that were taken to count from 0, since ``states=`` was a list.
     """
 
     values: xr.DataArray
     form: Literal["probabilities", "event", "labels"]
     states: list[Any]
     codes: Mapping[Any, int]
+    from_zero: bool = False
 
 
 def read_class_source(
@@ -83,8 +87,8 @@ def read_classes(
     numbered = isinstance(states, Mapping) and set(states) == set(range(1, len(states) + 1))
     if numbered and source.stan and (values.dtype.kind == "f" or state_dim):
         states = [states[position] for position in sorted(states)]
-    meanings = _read_meanings(states)
-    given = None if meanings is None else list(dict.fromkeys(meanings.values()))
+    named = read_states(states)
+    meanings, given = (None, None) if named is None else (named.meanings, named.labels)
     if source.nodes == "continuous":
         raise InputError(f"{source.name} holds a continuous outcome, which has no states. Use a loss function.")
     numeric = values.dtype.kind in "biuf"
@@ -95,7 +99,7 @@ def read_classes(
     )
     if dim is not None:
         check_numeric(values, f"{source.name}, as probabilities of {listing(values.get_index(dim))},")
-        labels = _state_labels(values, dim, meanings, isinstance(states, Mapping), source.name)
+        labels = _state_labels(values, dim, named, source.name)
         if dim != STATE and (STATE in values.dims or STATE in values.coords):
             raise InputError(f"{source.name} has states along {dim!r}, so rename its other {STATE!r}.")
         values = values.drop_vars([dim], errors="ignore")
@@ -104,16 +108,17 @@ def read_classes(
     if not numeric:
         labels = given or list(known or [])
         codes = {spell(label): i for spell in (str, plain) for i, label in enumerate(labels)}
-        return Classes(values, "labels", labels, codes | _codes(meanings))
+        return Classes(values, "labels", labels, codes | ({} if named is None else named.positions))
     floats = values.dtype.kind == "f" and not drawn and source.nodes != "discrete"
-    if meanings is None or given is None:
+    if named is None:
         if not floats and known and all(isinstance(state, int | float) for state in known):
             return Classes(values, "labels", list(known), {state: i for i, state in enumerate(known)})
         raise InputError(_needs_states(source, known, floats))
-    if floats and list(meanings) == [0, 1] and len(given) == 2:
-        _check_event(values, given, source.name)
-        return Classes(values, "event", given, {})
-    return Classes(values, "labels", given, _numeric_codes(meanings, isinstance(states, Mapping)))
+    if floats and list(named.meanings) == [0, 1] and len(named.labels) == 2:
+        _check_event(values, named.labels, source.name)
+        return Classes(values, "event", named.labels, {})
+    from_zero = named.listed and not named.numbers and values.dtype.kind != "b"
+    return Classes(values, "labels", named.labels, _numeric_codes(named), from_zero)
 
 
 def check_same_states(have: Sequence[Any], known: Sequence[Any], name: str) -> None:
@@ -139,12 +144,10 @@ def state_positions(values: np.ndarray, codes: Mapping[Any, int]) -> np.ndarray:
     return np.array([*positions, -1])[found].reshape(values.shape)
 
 
-def check_labels(
-    array: xr.DataArray, codes: Mapping[Any, int], name: str, offsets: Mapping[Hashable, int] | None = None
-) -> None:
+def check_labels(array: xr.DataArray, codes: Mapping[Any, int], name: str) -> None:
     """Refuse a drawn label that is no state."""
     if (bad := state_positions(array.to_numpy(), codes) < 0).any():
-        value, place = first_bad(array, bad, offsets)
+        value, place = first_bad(array, bad)
         if pd.isna(value):
             raise InputError(f"{name} is NaN{place}. Every draw must have a label; none is skipped.")
         hint = suggestion(value, codes) if isinstance(value, str) else " Say what each code means with states=."
@@ -153,33 +156,15 @@ def check_labels(
         raise InputError(f"{name} holds {value!r}{place}, which is none of the states {listing(codes)}.{hint}")
 
 
-def _read_meanings(states: Any) -> dict[Any, Any] | None:
-    """What each code means, from a list or a mapping."""
-    if states is None:
-        return None
-    if not isinstance(states, Mapping):
-        return dict(enumerate(read_labels(states, "states")))
-    codes = read_labels(states, "states")
-    read_labels(dict.fromkeys(states.values()), "states")
-    meanings = {code: read_labels([state], "states")[0] for code, state in zip(codes, states.values(), strict=True)}
-    return {0: meanings[0], 1: meanings[1]} if set(meanings) == {0, 1} else meanings
-
-
-def _codes(meanings: Mapping[Any, Any] | None) -> dict[Any, int]:
-    states = list(dict.fromkeys((meanings or {}).values()))
-    return {code: states.index(state) for code, state in (meanings or {}).items()}
-
-
-def _numeric_codes(meanings: Mapping[Any, Any], explicit: bool) -> dict[Any, int]:
+def _numeric_codes(given: States) -> dict[Any, int]:
     """The codes of drawn numbers. States such as [1, 2, 3] could be the labels or what 0, 1, 2 mean."""
-    states = list(meanings.values())
-    numbers = all(isinstance(state, int | float) for state in states)
-    if not explicit and numbers and set(states) != set(meanings) and set(states) & set(meanings):
+    states, codes = given.labels, set(given.meanings)
+    if given.listed and given.numbers and set(states) != codes and set(states) & codes:
         raise InputError(
             f"With states={listing(states)}, a drawn number could be a code or the state itself. For codes, "
             f"give a mapping such as states={{0: {states[0]!r}, ...}}; for the states themselves, leave it out."
         )
-    return _codes(meanings)
+    return given.positions
 
 
 def _check_event(values: xr.DataArray, states: Sequence[Any], name: str) -> None:
@@ -240,9 +225,9 @@ def _find_state_dim(
     if meanings is None and not exact and not near and values.dtype.kind == "f" and source.nodes != "discrete":
         # Without states= floats have no other reading, so let the later checks say what is wrong.
         sized = sized or [dim for dim in labels if values.sizes[dim] == len(known)]
-        found = _summing_dims(values, sized) or [dim for dim in sized if set(labels[dim]) == set(known)]
+        found = summing_dims(values, sized) or [dim for dim in sized if set(labels[dim]) == set(known)]
     else:
-        found = exact or near or ([] if source.nodes == "discrete" else _summing_dims(values, sized))
+        found = exact or near or ([] if source.nodes == "discrete" else summing_dims(values, sized))
         if found and not (exact or near) and _may_be_cases(values, found[0], meanings):
             if found[0] in named and values.ndim > 1:
                 return None
@@ -261,7 +246,8 @@ def _may_be_cases(values: xr.DataArray, dim: Hashable, meanings: Mapping[Any, An
         return True
     if meanings is None or len(meanings) != 2:
         return False
-    return values.dims == (OBS,) or bool((_corner(values, dim).min(axis=-1) < 100 * SUM_TOLERANCE).all())
+    pairs = _corner(values, dim)
+    return bool((pairs == pairs[0]).all() or (pairs.min(axis=-1) < 100 * SUM_TOLERANCE).all())
 
 
 def _corner(values: xr.DataArray, dim: Hashable) -> np.ndarray:
@@ -275,7 +261,7 @@ def _folded(labels: Sequence[Any]) -> set[str]:
     return {str(label).strip().casefold() for label in labels}
 
 
-def _summing_dims(values: xr.DataArray, dims: Sequence[Hashable]) -> list[Hashable]:
+def summing_dims(values: xr.DataArray, dims: Sequence[Hashable]) -> list[Hashable]:
     """Those of `dims` along which a corner of the values sums to 1, or mostly so if none does throughout."""
     shares = {}
     for dim in dims:
@@ -290,16 +276,14 @@ def _summing_dims(values: xr.DataArray, dims: Sequence[Hashable]) -> list[Hashab
     return whole or [dim for dim, share in shares.items() if share >= 0.5]
 
 
-def _state_labels(
-    values: xr.DataArray, dim: Hashable, meanings: Mapping[Any, Any] | None, explicit: bool, name: str
-) -> list[Any]:
+def _state_labels(values: xr.DataArray, dim: Hashable, named: States | None, name: str) -> list[Any]:
     """The state of each position along `dim`."""
     own = read_labels(values.indexes[dim], f"{name}, along {dim!r},") if dim in values.indexes else None
-    if meanings is None:
+    if named is None:
         if own is None:
             raise InputError(f"{name} has no labels along {dim!r}. Say what they are with states=[...].")
         return own
-    given = list(meanings.values())
+    meanings, given = named.meanings, list(named.meanings.values())
     if len(given) != values.sizes[dim]:
         raise InputError(
             f"states has {len(given)} labels, {listing(given)}, but {name} has {values.sizes[dim]} along {dim!r}."
@@ -307,7 +291,7 @@ def _state_labels(
     own = list(range(len(given))) if own is None else own
     if set(own) == set(meanings):
         decoded = [meanings[code] for code in own]
-        if not explicit and dim in values.indexes and set(own) == set(given) and decoded != own:
+        if named.listed and dim in values.indexes and set(own) == set(given) and decoded != own:
             raise InputError(
                 f"The labels {listing(own)} along {dim!r} could be the states or positions in "
                 f"states={listing(given)}. Leave states= out, or give states={{label: state, ...}}."
@@ -315,7 +299,7 @@ def _state_labels(
         return read_labels(decoded, "states")
     if set(own) == set(given):
         return own
-    if not explicit and own == list(range(1, len(own) + 1)):
+    if named.listed and own == list(range(1, len(own) + 1)):
         return given
     stray = next(label for label in own if label not in given)
     raise InputError(

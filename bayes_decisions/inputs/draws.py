@@ -1,6 +1,6 @@
 """Finding the draws in whatever the user brought: a trace, a Dataset, an array or a table."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_decisions.errors import InputError, listing, suggestion
+from bayes_decisions.errors import InputError, about, listing, suggestion
 from bayes_decisions.inputs.containers import check_finished, count_divergences, groups_of, is_trace
 from bayes_decisions.inputs.labels import as_array, as_dims, check_unique, from_pandas, reordering
 from bayes_decisions.inputs.names import ACTION, DIVERGENCES, LOG_WEIGHT, NODES, OBS, REPLICATE, SAMPLE_DIMS, STATE
@@ -70,7 +70,13 @@ class Source:
         names = self.values if isinstance(self.values, xr.Dataset) else [self.values.name]
         return ", ".join(str(name) for name in names if name is not None)
 
+    @property
+    def origin(self) -> dict[str, str]:
+        """The ``var_name`` and the ``group`` of the draws, where they have them."""
+        return {key: text for key, text in {"var_name": self.var_name, "group": self.group}.items() if text}
 
+
+@about("draws")
 def read_source(
     draws: Any,
     *,
@@ -132,6 +138,18 @@ def read_table(table: pd.DataFrame, name: str, sample_dims: Any = None, columns:
     if len(table) == np.prod(array.indexes["sample"].levshape) or set(table.index.names) != {"chain", "draw"}:
         array = array.unstack("sample")
     return read_source(array, sample_dims=sample_dims, name=name)
+
+
+def find_group(trace: Any, groups: Sequence[str], name: str) -> xr.Dataset:
+    """The first of `groups` that a trace has. A tree without groups is one group, which was taken from a trace."""
+    found = groups_of(trace)
+    if not found and isinstance(trace, xr.DataTree):
+        return trace.to_dataset()
+    for group in groups:
+        if group in found:
+            return found[group]
+    wanted = " or ".join(map(repr, groups))
+    raise InputError(f"{name} has no group {wanted}; its groups are {listing(found)}. Pass the group that is meant.")
 
 
 def is_labelled(draws: Any) -> bool:

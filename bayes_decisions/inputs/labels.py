@@ -72,6 +72,17 @@ def reordering(have: pd.Index, want: pd.Index, name: str, dim: Hashable, other: 
     return positions
 
 
+def label_positions(wanted: Sequence[Any], labels: Sequence[Any], name: str, kind: str) -> list[int]:
+    """Where each of `wanted` is among the `labels` of `name`, which may have more. `kind` is "action" or the like."""
+    known = {label: i for i, label in enumerate(labels)}
+    for label in wanted:
+        if label not in known:
+            raise InputError(
+                f"{name} has no {kind} {label!r}; its {kind}s are {listing(labels)}.{suggestion(label, labels)}"
+            )
+    return [known[label] for label in wanted]
+
+
 def same_labels(first: pd.Index, second: pd.Index) -> bool:
     """Whether two indexes hold the same distinct labels, in any order."""
     if len(first) != len(second) or first.nlevels != second.nlevels or not first.is_unique:

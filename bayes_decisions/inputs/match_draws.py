@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_decisions.errors import InputError, listing
+from bayes_decisions.errors import InputError
 from bayes_decisions.inputs.checks import read_rng
-from bayes_decisions.inputs.containers import groups_of, is_trace
-from bayes_decisions.inputs.draws import GROUPS, find_sample_dims
+from bayes_decisions.inputs.containers import is_trace
+from bayes_decisions.inputs.draws import GROUPS, find_group, find_sample_dims
 
 
 def match_draws(draws: Any, like: Any, *, random_seed: Any = None, sample_dims: Any = None) -> Any:
@@ -66,7 +66,7 @@ def _read(draws: Any) -> xr.DataArray | xr.Dataset:
     if isinstance(draws, xr.DataArray | xr.Dataset):
         return draws
     if is_trace(draws):
-        return _reference(draws, GROUPS[::-1])
+        return find_group(draws, GROUPS[::-1], "draws")
     if isinstance(draws, pd.DataFrame):
         return xr.Dataset({name: ("draw", column.to_numpy()) for name, column in draws.items()})
     array = np.asarray(draws)
@@ -78,15 +78,9 @@ def _read(draws: Any) -> xr.DataArray | xr.Dataset:
     return xr.DataArray(array, dims="draw")
 
 
-def _reference(like: Any, order: tuple[str, ...] = GROUPS) -> xr.DataArray | xr.Dataset:
+def _reference(like: Any) -> xr.DataArray | xr.Dataset:
     if isinstance(like, xr.DataArray | xr.Dataset):
         return like
     if not is_trace(like):
         raise InputError(f"like must be a DataArray, a Dataset or a trace; got {type(like).__name__}.")
-    groups = groups_of(like)
-    if not groups and isinstance(like, xr.DataTree):
-        return like.to_dataset()
-    for name in order:
-        if name in groups:
-            return groups[name]
-    raise InputError(f"The trace has no draws in {listing(GROUPS)}; its groups are {listing(groups)}.")
+    return find_group(like, GROUPS, "like")

@@ -1,20 +1,20 @@
-"""Draws of parameters, checked to pair one to one with a decision's."""
+"""Draws of parameters, paired one to one with a decision's."""
 
 import math
 from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_decisions.decision.problem import Problem
+from bayes_decisions.compute.layout import Layout
 from bayes_decisions.errors import InputError, listing, plain, suggestion
 from bayes_decisions.inputs.checks import check_finite, check_numeric
-from bayes_decisions.inputs.containers import groups_of, is_trace
-from bayes_decisions.inputs.draws import find_sample_dims
-from bayes_decisions.inputs.labels import as_array, check_unique, same_labels
-from bayes_decisions.inputs.layout import Layout
+from bayes_decisions.inputs.containers import is_trace
+from bayes_decisions.inputs.draws import find_group, find_sample_dims
+from bayes_decisions.inputs.labels import as_array, check_unique, reordering, same_labels
 
 _MOST_COMPARED = 10**7
 _ROW = "the rows"
@@ -22,42 +22,163 @@ _ROW = "the rows"
 _MOST_CATEGORIES = 20
 _UNPAIRED = "They must be paired: the very draws that the decision was made from, none added, dropped or shuffled."
 
+Elements = dict[Hashable, xr.DataArray]
 
-def read_params(params: Any, layout: Layout, name: str = "params", rows: pd.Index | None = None) -> xr.Dataset:
-    """The parameters that vary by draw, with the layout's sample dims first and in its order. Nothing is loaded.
 
-    `rows` is the index of the table that the decision's draws came from.
-    """
-    rows = _pairs(layout.coords, layout.sample_dims) if rows is None else rows
-    data = _unstacked(_as_dataset(params, layout, rows), layout)
-    dims = layout.sample_dims
-    own = _dims_over_draws(data, layout, name)
-    if len(own) > len(dims) and data.sizes[own[0]] == 1:
-        data, own = data.isel({own[0]: 0}, drop=True), own[1:]
-    elif len(own) < len(dims) and layout.sizes[dims[0]] == 1:
-        data, own = data.expand_dims([dims[0]]), (dims[0], *own)
-    if len(dims) == 1 and math.prod(data.sizes[dim] for dim in own) == layout.n_draws:
-        if own != dims and _is_plain(layout.coords.indexes.get(dims[0])):
-            data, own = _flattened(data, own, dims[0], rows), dims
-        elif rows is not None and own == dims and (dims[0] in data.indexes or _pairs(data, own) is not None):
-            data = _flattened(data, own, dims[0], rows)
-    have, want = {dim: data.sizes[dim] for dim in own}, {dim: layout.sizes[dim] for dim in dims}
-    if have != want:
-        raise InputError(f"{name} has the draws {have}, but the decision has {want}. {_UNPAIRED}")
-    for dim in dims:
-        labels, wanted = data.indexes.get(dim), layout.coords.indexes.get(dim)
-        if labels is None or wanted is None or labels.equals(wanted):
-            continue
-        if not same_labels(labels, wanted):
+@dataclass(frozen=True)
+class Parameters:
+    """Variables with the sample dims first. Their elements have names such as ``"sigma"`` and ``"beta[age]"``."""
+
+    data: xr.Dataset
+    sample_dims: tuple[Hashable, ...]
+
+    @property
+    def count(self) -> int:
+        """The number of elements."""
+        return sum(math.prod(array.shape[len(self.sample_dims) :]) for array in self.data.values())
+
+    def elements(self, variable: Hashable) -> Elements:
+        """A variable's elements by name."""
+        array = self.data[variable]
+        indexes = [array.get_index(dim) for dim in array.dims[len(self.sample_dims) :]]
+        if not indexes:
+            return {variable: array}
+        for index in indexes:
+            check_unique(index, f"params, along {index.name or variable!r},")
+        found: Elements = {}
+        for at in np.ndindex(*map(len, indexes)):
+            labels = ", ".join(str(plain(index[i])) for index, i in zip(indexes, at, strict=True))
+            found[f"{variable}[{labels}]"] = array[(..., *at)]
+        return found
+
+    def find(self, wanted: Any, name: str) -> Elements:
+        """The elements that one name, or a list of names, stands for."""
+        names = list(wanted) if pd.api.types.is_list_like(wanted) else [wanted]
+        if not names:
+            raise InputError(f"{name} is empty; name at least one parameter.")
+        return {key: array for one in names for key, array in self._find_one(one, name).items()}
+
+    def _find_one(self, wanted: Any, name: str) -> Elements:
+        if isinstance(wanted, Hashable) and wanted in self.data.data_vars:
+            return self.elements(wanted)
+        if columns := [key for key in self.data.data_vars if str(key).startswith(f"{wanted}[")]:
+            return self.find(columns, name)
+        variable = str(wanted).partition("[")[0]
+        known = self.elements(variable) if variable in self.data.data_vars else {}
+        found = {key: known[key] for key in known if str(key).replace(" ", "") == str(wanted).replace(" ", "")}
+        if len(found) != 1:
+            choices = list(known or self.data.data_vars)
             raise InputError(
-                f"{name} has the labels {listing(labels, 4)} along {dim!r}, but the decision has "
-                f"{listing(wanted, 4)}. {_UNPAIRED}"
+                f"{name} names {wanted!r}, which is not in params: it has {listing(choices, 30)}."
+                f"{suggestion(wanted, choices)}"
             )
-        data = data.isel({dim: labels.get_indexer(wanted)})
-    drawn = [key for key, array in data.items() if set(dims) <= set(array.dims)]
-    if not drawn:
-        raise InputError(f"{name} has no variable along {listing(dims)}.")
-    return data[drawn].transpose(*dims, ...)
+        return found
+
+    def check_same_run(self, own: Mapping[Any, xr.DataArray], name: str = "params") -> None:
+        """Refuse a variable that is distributed like the decision's `own` of that name, yet uncorrelated with it."""
+        for key, mine in own.items():
+            if key in self.data.data_vars and _look_unpaired(mine, self.data[key], self.sample_dims):
+                raise InputError(
+                    f"{key!r} in {name} is distributed as in the decision, but its draws are others: from another "
+                    f"run of the sampler, or shuffled. {_UNPAIRED}"
+                )
+
+
+def read_parameters(params: Any, layout: Layout, name: str = "params", rows: pd.Index | None = None) -> Parameters:
+    """The parameters that vary by draw, in the order of the layout's draws. Nothing lazy is loaded.
+
+    Draws pair by label where both sides have labels, and else by position, chain after chain. `rows` is the index
+    of the table that the layout's draws came from.
+    """
+    if isinstance(params, dict):
+        parts = [
+            read_parameters(_entry(key, values, layout, name), layout, name, rows) for key, values in params.items()
+        ]
+        return Parameters(_merged([part.data for part in parts], name), layout.sample_dims)
+    if isinstance(params, pd.Series | pd.DataFrame) or (isinstance(params, np.ndarray) and params.ndim == 2):
+        data, labels = _from_table(pd.DataFrame(params), layout, name)
+        own: tuple[Hashable, ...] = (_ROW,)
+    else:
+        data = _as_dataset(params, name)
+        own = _dims_over_draws(data, layout, name)
+        labels = _draw_labels(data, own)
+    if not (drawn := [key for key, array in data.items() if set(own) <= set(array.dims)]):
+        raise InputError(f"{name} has no variable along {listing(own)}.")
+
+    grid = _as_grid(data, own, labels, layout) if rows is None else None
+    order = (
+        _order_of_rows(data, own, labels, layout, rows, name) if grid is None else _order_on_grid(grid, layout, name)
+    )
+    return Parameters(_reordered(data[drawn], own, order, layout), layout.sample_dims)
+
+
+def on_draws(values: Any, layout: Layout, name: str, dim: Hashable, fix: str = _UNPAIRED) -> xr.DataArray:
+    """An array without labels that starts with the draws. Any further axes become `dim`."""
+    array, shape = as_array(values, name), layout.shape(layout.sample_dims)
+    if array.shape[: len(shape)] != shape and array.shape[:1] != (layout.n_draws,):
+        raise InputError(f"{name} has the shape {array.shape}, but must start with that of the draws, {shape}. {fix}")
+    if array.size == layout.n_draws:
+        return xr.DataArray(array.reshape(shape), dims=layout.sample_dims)
+    return xr.DataArray(array.reshape(*shape, -1), dims=(*layout.sample_dims, dim))
+
+
+def as_rows(elements: Elements, name: str) -> np.ndarray:
+    """Finite numbers (element, draw)."""
+    rows = []
+    for key, array in elements.items():
+        check_numeric(array, f"{name}: {key!r}")
+        check_finite(array := array.compute(), f"{name}: {key!r}")
+        rows.append(array.to_numpy().ravel())
+    return np.array(rows, dtype=float)
+
+
+def coded(array: xr.DataArray) -> xr.DataArray:
+    """A few categories, such as scenarios, as numbers. Anything else stays as it is."""
+    if getattr(array.dtype, "kind", "O") not in "OUST":
+        return array
+    codes, categories = pd.factorize(array.to_numpy().ravel())
+    if not 1 < len(categories) <= _MOST_CATEGORIES:
+        return array
+    return xr.DataArray(np.where(codes < 0, np.nan, codes).reshape(array.shape), array.coords, array.dims)
+
+
+def _entry(key: Hashable, values: Any, layout: Layout, name: str) -> xr.DataArray | pd.Series:
+    """One parameter of a dict, with its name."""
+    if isinstance(values, xr.DataArray | pd.Series):
+        return values.rename(key)
+    return on_draws(values, layout, f"{name}[{key!r}]", f"{key}_dim").rename(key)
+
+
+def _merged(parts: list[xr.Dataset], name: str) -> xr.Dataset:
+    if not parts:
+        raise InputError(f"{name} is empty; give the draws of at least one parameter.")
+    try:
+        return xr.merge(parts, join="exact", compat="override")
+    except xr.AlignmentError as error:
+        raise InputError(f"The entries of {name} differ along a dim that they share. Pass a Dataset.") from error
+
+
+def _as_dataset(params: Any, name: str) -> xr.Dataset:
+    if is_trace(params):
+        return find_group(params, ["posterior"], name)
+    if isinstance(params, xr.DataArray):
+        return params.to_dataset(name="parameter" if params.name is None else params.name)
+    if not isinstance(params, xr.Dataset):
+        raise InputError(
+            f"{name} must be a DataFrame with a row a draw, a Dataset, a dict or a trace; got {type(params).__name__}."
+        )
+    return params
+
+
+def _from_table(table: pd.DataFrame, layout: Layout, name: str) -> tuple[xr.Dataset, pd.Index]:
+    """A table's columns as variables, and the labels of its rows."""
+    check_unique(table.columns, f"{name}, among its columns,")
+    if "draw" in table.columns:
+        table = table.set_index([column for column in ("chain", "draw") if column in table.columns])
+    columns = table.infer_objects().items()
+    return xr.Dataset(
+        {key: (_ROW, one.to_numpy()) for key, one in columns if key not in layout.sample_dims}
+    ), table.index
 
 
 def _dims_over_draws(data: xr.Dataset, layout: Layout, name: str) -> tuple[Hashable, ...]:
@@ -73,20 +194,119 @@ def _dims_over_draws(data: xr.Dataset, layout: Layout, name: str) -> tuple[Hasha
     return find_sample_dims(data, name=name)
 
 
-def paired_params(params: Any, problem: Problem) -> xr.Dataset:
-    """`read_params` for a decision. A variable that both hold shows up draws from another run, or shuffled ones."""
-    layout, arrays = problem.cases.layout, problem.cases.arrays
-    data = read_params(params, layout, rows=problem.rows)
-    for variable, key in getattr(problem.losses, "variables", {problem.origin.get("var_name"): "draws"}).items():
-        if variable in data.data_vars and _look_unpaired(arrays[key], data[variable].variable, layout.sample_dims):
-            raise InputError(
-                f"{variable!r} in params is distributed as in the decision, but its draws are others: from another "
-                f"run of the sampler, or shuffled. {_UNPAIRED}"
-            )
-    return data
+def _draw_labels(data: xr.Dataset, dims: tuple[Hashable, ...]) -> pd.Index | None:
+    """A label for each draw, chain after chain. For netCDF, stacked draws keep theirs as plain coordinates."""
+    if len(dims) > 1:
+        return (
+            pd.MultiIndex.from_product([data.get_index(dim) for dim in dims], names=dims)
+            if set(dims) <= set(data.dims)
+            else None
+        )
+    if dims[0] not in data.indexes and all(key in data.coords and data[key].dims == dims for key in ("chain", "draw")):
+        return pd.MultiIndex.from_arrays([data["chain"].to_numpy(), data["draw"].to_numpy()], names=["chain", "draw"])
+    return data.indexes.get(dims[0])
 
 
-def _look_unpaired(own: xr.Variable, given: xr.Variable, dims: tuple[Hashable, ...]) -> bool:
+def _as_grid(
+    data: xr.Dataset, own: tuple[Hashable, ...], labels: pd.Index | None, layout: Layout
+) -> xr.DataArray | None:
+    """The draws' positions along the layout's sample dims, if they run along those. A lone chain may be missing."""
+    dims = layout.sample_dims
+    if isinstance(_draw_labels(layout.coords, dims), pd.MultiIndex) and len(dims) == 1:
+        return None
+    if len(own) == 1 and isinstance(labels, pd.MultiIndex):
+        if set(labels.names) != set(dims) or not labels.is_unique:
+            return None
+        grid = pd.Series(np.arange(len(labels)), labels.remove_unused_levels()).to_xarray()
+        return grid if grid.size == len(labels) else None
+    shape = [data.sizes[dim] for dim in own]
+    coords = {dim: data.indexes[dim] for dim in own if dim in data.indexes}
+    grid = xr.DataArray(np.arange(math.prod(shape)).reshape(shape), coords, own)
+    sizes = {**grid.sizes, **{dim: layout.sizes[dim] for dim in dims}}
+    if any(sizes[dim] > 1 for dim in set(own) ^ set(dims)):
+        return None
+    return grid.squeeze([dim for dim in own if dim not in dims]).expand_dims([dim for dim in dims if dim not in own])
+
+
+def _order_on_grid(grid: xr.DataArray, layout: Layout, name: str) -> np.ndarray:
+    if dict(grid.sizes) != (sizes := {dim: layout.sizes[dim] for dim in layout.sample_dims}):
+        raise InputError(f"{name} has the draws {dict(grid.sizes)}, but the decision has {sizes}. {_UNPAIRED}")
+    for dim in layout.sample_dims:
+        have, want = grid.indexes.get(dim), layout.coords.indexes.get(dim)
+        if have is not None and want is not None and not have.equals(want):
+            grid = grid.isel({dim: _by_label(have, want, name)})
+    return grid.transpose(*layout.sample_dims).to_numpy().ravel()
+
+
+def _order_of_rows(
+    data: xr.Dataset, own: tuple[Hashable, ...], have: pd.Index | None, layout: Layout, rows: pd.Index | None, name: str
+) -> np.ndarray:
+    """The draws' positions, where they are one list. Beside a mere count of rows, only an intact order is sure."""
+    count, want = math.prod(data.sizes[dim] for dim in own), rows
+    if rows is None:
+        want = _draw_labels(layout.coords, layout.sample_dims)
+    if have is not None and want is not None and have.nlevels > 1 and set(have.names) == set(want.names):
+        have = have.reorder_levels(want.names)
+        # The decision may be on a part of the trace, as ``az.extract(num_samples=...)`` gives.
+        if len(layout.sample_dims) == 1 and have.is_unique and want.isin(have).all():
+            return have.get_indexer(want)
+    if count != layout.n_draws:
+        raise InputError(f"{name} has {count:,} draws, but the decision has {layout.n_draws:,}. {_UNPAIRED}")
+    if have is None or (want is not None and have.equals(want)):
+        return np.arange(count)
+    if want is not None and rows is None and set(have.names) != set(want.names) and not same_labels(have, want):
+        want = None  # The two count different things.
+    if want is not None and not _is_count(have) and not _is_count(want):
+        return _by_label(have, want, name)
+    if _is_shuffled(have):
+        raise InputError(
+            f"The index of {name} is out of order: {listing(have, 4)}. {_UNPAIRED} Use .sort_index() if only "
+            f"{name} was reordered, or .reset_index(drop=True) if its rows are in the order of the decision's draws."
+        )
+    if want is not None and _is_shuffled(want):
+        raise InputError(
+            f"The decision's draws are out of order, {listing(want, 4)}, and those of {name} are not. {_UNPAIRED} "
+            "Give both the same index."
+        )
+    return np.arange(count)
+
+
+def _by_label(have: pd.Index, want: pd.Index, name: str) -> np.ndarray:
+    if not same_labels(have, want):
+        raise InputError(
+            f"{name} has the draws {listing(have, 4)}, but the decision has {listing(want, 4)}. {_UNPAIRED} If they "
+            "are in the same order, give both the same labels."
+        )
+    order = reordering(have, want, name, have.name, "the decision")
+    return np.arange(len(have)) if order is None else order
+
+
+def _is_count(index: pd.Index) -> bool:
+    return index.equals(pd.RangeIndex(len(index)))
+
+
+def _is_shuffled(index: pd.Index) -> bool:
+    if set(index.names) == {"chain", "draw"}:
+        index = index.reorder_levels(["chain", "draw"])
+    numbered = all(index.get_level_values(level).inferred_type == "integer" for level in range(index.nlevels))
+    return numbered and index.is_unique and not index.is_monotonic_increasing
+
+
+def _reordered(data: xr.Dataset, own: tuple[Hashable, ...], order: np.ndarray, layout: Layout) -> xr.Dataset:
+    """The draws at the flat positions `order`, under the layout's dims and labels."""
+    dims, shape = layout.sample_dims, layout.shape(layout.sample_dims)
+    have = tuple(data.sizes[dim] for dim in own)
+    data = data.drop_vars([key for key, coord in data.coords.items() if key in dims or set(coord.dims) & set(own)])
+    if (own, have) != (dims, shape) or (np.diff(order) != 1).any():
+        apart = {dim: f"{dim} as given" for dim in own}
+        picks = zip(apart.values(), np.unravel_index(order.reshape(shape), have), strict=True)
+        data = data.rename(apart).isel({dim: xr.Variable(dims, at) for dim, at in picks})
+    labels = layout.label(np.empty(shape, bool), dims).coords.to_dataset()
+    labels = labels.drop_vars([key for key in labels.coords if not labels[key].dims or key in data.variables])
+    return data.assign_coords(labels.coords).transpose(*dims, ...)
+
+
+def _look_unpaired(own: xr.DataArray, given: xr.DataArray, dims: tuple[Hashable, ...]) -> bool:
     """Whether two sets of draws have much the same distribution, and yet are not correlated."""
     if own.size != given.size or own.size > _MOST_COMPARED or not set(dims) <= set(own.dims):
         return False
@@ -98,217 +318,3 @@ def _look_unpaired(own: xr.Variable, given: xr.Variable, dims: tuple[Hashable, .
     if not (np.isfinite(one + two).all() and 0 < one.std() < 1.5 * two.std() < 2.25 * one.std()):
         return False
     return bool(abs(one.mean() - two.mean()) < one.std() / 2 and abs(np.corrcoef(one, two)[0, 1]) < 0.5)
-
-
-class Scalars:
-    """The elements of the parameters, under names such as ``"sigma"`` and ``"beta[age]"``."""
-
-    def __init__(self, data: xr.Dataset, layout: Layout) -> None:
-        self.data, self.dims = data, layout.sample_dims
-
-    def elements(self, variable: Hashable) -> dict[Hashable, xr.DataArray]:
-        """A variable's elements by name."""
-        array = self.data[variable]
-        dims = array.dims[len(self.dims) :]
-        if not dims:
-            return {variable: array}
-        indexes = [array.get_index(dim) for dim in dims]
-        found: dict[Hashable, xr.DataArray] = {}
-        for dim, index in zip(dims, indexes, strict=True):
-            check_unique(index, f"params, along {dim!r},")
-        for at in np.ndindex(array.shape[len(self.dims) :]):
-            labels = ", ".join(str(plain(index[i])) for index, i in zip(indexes, at, strict=True))
-            found[f"{variable}[{labels}]"] = array[(..., *at)]
-        return found
-
-    def find(self, wanted: Any, name: str) -> dict[Hashable, xr.DataArray]:
-        """The elements that one name, or a list of names, stands for."""
-        names = list(wanted) if pd.api.types.is_list_like(wanted) else [wanted]
-        if not names:
-            raise InputError(f"{name} is empty; name at least one parameter.")
-        found: dict[Hashable, xr.DataArray] = {}
-        for one in names:
-            if isinstance(one, Hashable) and one in self.data.data_vars:
-                found |= self.elements(one)
-                continue
-            if columns := [key for key in self.data.data_vars if str(key).startswith(f"{one}[")]:
-                found |= self.find(columns, name)
-                continue
-            variable = str(one).partition("[")[0]
-            known = self.elements(variable) if variable in self.data.data_vars else {}
-            matches = [key for key in known if str(key).replace(" ", "") == str(one).replace(" ", "")]
-            if len(matches) != 1:
-                choices = list(known or self.data.data_vars)
-                raise InputError(
-                    f"{name} names {one!r}, which is not in params: it has {listing(choices, 30)}."
-                    f"{suggestion(one, choices)}"
-                )
-            found[matches[0]] = known[matches[0]]
-        return found
-
-
-def as_rows(elements: Mapping[Hashable, xr.DataArray], name: str) -> np.ndarray:
-    """Finite numbers (element, draw)."""
-    rows = []
-    for key, array in elements.items():
-        check_numeric(array, f"{name}: {key!r}")
-        array = array.compute()
-        check_finite(array, f"{name}: {key!r}")
-        rows.append(array.to_numpy().ravel())
-    return np.array(rows, dtype=float)
-
-
-def coded(array: xr.DataArray) -> xr.DataArray:
-    """A few categories, such as scenarios, as numbers. Anything else stays as it is."""
-    if getattr(array.dtype, "kind", "O") not in "OUST":
-        return array
-    codes, categories = pd.factorize(array.to_numpy().ravel())
-    if not 1 < len(categories) <= _MOST_CATEGORIES:
-        return array
-    return xr.DataArray(np.where(codes < 0, np.nan, codes).reshape(array.shape), array.coords, array.dims)
-
-
-def _as_dataset(params: Any, layout: Layout, rows: pd.Index | None) -> xr.Dataset:
-    if is_trace(params):
-        groups = groups_of(params)
-        if "posterior" in groups:
-            return groups["posterior"]
-        if groups or not isinstance(params, xr.DataTree):
-            raise InputError(f"params has no group 'posterior'; its groups are {listing(groups)}. Pass one of those.")
-        return params.to_dataset()
-    if isinstance(params, xr.DataArray):
-        return params.to_dataset(name="parameter" if params.name is None else params.name)
-    if isinstance(params, pd.Series | pd.DataFrame) or (isinstance(params, np.ndarray) and params.ndim == 2):
-        return _from_table(pd.DataFrame(params), layout, rows)
-    if isinstance(params, dict):
-        parts = [read_params(_entry(key, values, layout), layout, rows=rows) for key, values in params.items()]
-        return xr.Dataset(
-            {key: array.variable for part in parts for key, array in part.items()}, _own_labels(parts, layout)
-        )
-    if not isinstance(params, xr.Dataset):
-        raise InputError(
-            f"params must be a DataFrame with a row a draw, a Dataset, a dict or a trace; got {type(params).__name__}."
-        )
-    return params
-
-
-def _entry(key: Hashable, values: Any, layout: Layout) -> xr.DataArray | pd.Series:
-    """One parameter of a dict, with its name."""
-    if isinstance(values, xr.DataArray | pd.Series):
-        return values.rename(key)
-    return on_draws(values, layout, f"params[{key!r}]", f"{key}_dim").rename(key)
-
-
-def _own_labels(parts: list[xr.Dataset], layout: Layout) -> dict[Hashable, pd.Index]:
-    """The labels of the parameters' own dims, on which they must agree."""
-    found: dict[Hashable, pd.Index] = {}
-    for part in parts:
-        for dim in set(part.dims) - set(layout.sample_dims):
-            if not found.setdefault(dim, part.get_index(dim)).equals(part.get_index(dim)):
-                raise InputError(f"The entries of params differ in their labels along {dim!r}. Pass a Dataset.")
-    return found
-
-
-def on_draws(values: Any, layout: Layout, name: str, dim: Hashable, fix: str = _UNPAIRED) -> xr.DataArray:
-    """An array without labels that starts with the draws. Any further axes become `dim`."""
-    array, shape = as_array(values, name), layout.shape(layout.sample_dims)
-    if array.shape[: len(shape)] != shape and array.shape[:1] != (layout.n_draws,):
-        raise InputError(f"{name} has the shape {array.shape}, but must start with that of the draws, {shape}. {fix}")
-    if array.size == layout.n_draws:
-        return xr.DataArray(array.reshape(shape), dims=layout.sample_dims)
-    return xr.DataArray(array.reshape(*shape, -1), dims=(*layout.sample_dims, dim))
-
-
-def _pairs(data: xr.Dataset, dims: tuple[Hashable, ...]) -> pd.Index | None:
-    """The (chain, draw) of stacked draws that keep them as plain coordinates, as they must for netCDF."""
-    coords = [data.variables.get(name) for name in ("chain", "draw")]
-    if len(dims) != 1 or dims[0] in data.indexes or any(coord is None or coord.dims != dims for coord in coords):
-        return None
-    return pd.MultiIndex.from_arrays([data["chain"].to_numpy(), data["draw"].to_numpy()], names=["chain", "draw"])
-
-
-def _is_plain(index: pd.Index | None) -> bool:
-    """Whether an index may be no more than a count of the rows."""
-    return index is None or index.equals(pd.RangeIndex(len(index)))
-
-
-def _is_shuffled(index: pd.Index) -> bool:
-    numbered = all(index.get_level_values(level).inferred_type == "integer" for level in range(index.nlevels))
-    return numbered and index.is_unique and not index.is_monotonic_increasing
-
-
-def _row_order(have: pd.Index, want: pd.Index | None) -> np.ndarray | slice:
-    """The rows of params in the order of the decision's. Beside a plain index, only an order left intact is sure."""
-    if set(have.names) == {"chain", "draw"}:
-        have = have.reorder_levels(["chain", "draw"])
-    if want is not None and have.equals(want):
-        return slice(None)
-    if want is not None and not _is_plain(want) and not _is_plain(have):
-        if not same_labels(have, want):
-            raise InputError(
-                f"params has the rows {listing(have, 4)}, but the decision's draws are {listing(want, 4)}. {_UNPAIRED} "
-                "If its rows are in the order of the decision's, use .reset_index(drop=True) on both."
-            )
-        return have.get_indexer(want)
-    if _is_shuffled(have):
-        raise InputError(
-            f"The index of params is out of order: {listing(have, 4)}. {_UNPAIRED} Use .sort_index() if only "
-            "params was reordered, or .reset_index(drop=True) if its rows are in the order of the decision's draws."
-        )
-    if want is not None and want.nlevels == 1 and _is_shuffled(want):
-        raise InputError(
-            f"The decision's draws are out of order, {listing(want, 4)}, and those of params are not. {_UNPAIRED} "
-            "Give both the same index."
-        )
-    return slice(None)
-
-
-def _flattened(data: xr.Dataset, own: tuple[Hashable, ...], dim: Hashable, rows: pd.Index | None) -> xr.Dataset:
-    """Draws along the one `dim` of a decision that has no chains, chain after chain."""
-    if len(own) > 1:
-        data, own = data.stack({_ROW: own}), (_ROW,)
-    pairs = _pairs(data, own)
-    data = data.isel({own[0]: _row_order(data.get_index(own[0]) if pairs is None else pairs, rows)})
-    data = data.drop_vars([key for key, coord in data.coords.items() if own[0] in coord.dims])
-    return data if own[0] == dim else data.rename({own[0]: dim})
-
-
-def _from_table(table: pd.DataFrame, layout: Layout, rows: pd.Index | None) -> xr.Dataset:
-    """A table's columns as variables. Its rows pair by label where both sides have labels, else by position."""
-    check_unique(table.columns, "params, among its columns,")
-    if len(table) != layout.n_draws:
-        raise InputError(f"params has {len(table):,} draws, but the decision has {layout.n_draws:,}. {_UNPAIRED}")
-    if {"chain", "draw"} <= set(table.columns):
-        table = table.set_index(["chain", "draw"])
-    elif "draw" in table.columns:
-        table = table.set_index("draw")
-    table = table.infer_objects()
-    columns = {name: column.to_numpy() for name, column in table.items() if name not in layout.sample_dims}
-    stacked = any(isinstance(index, pd.MultiIndex) for index in map(layout.coords.indexes.get, layout.sample_dims))
-    if set(table.index.names) == {"chain", "draw"} and (len(layout.sample_dims) > 1 or stacked):
-        check_unique(table.index, "params")
-        coords = xr.Coordinates.from_pandas_multiindex(table.index.remove_unused_levels(), "sample")
-        return xr.Dataset({name: ("sample", values) for name, values in columns.items()}, coords)
-    if rows is None and len(layout.sample_dims) == 1 and not stacked:
-        labels = layout.coords.indexes.get(layout.sample_dims[0])
-        related = labels is not None and (table.index.name == layout.sample_dims[0] or same_labels(table.index, labels))
-        rows = labels if related else None
-    order, shape = _row_order(table.index, rows), layout.shape(layout.sample_dims)
-    return xr.Dataset({name: (layout.sample_dims, values[order].reshape(shape)) for name, values in columns.items()})
-
-
-def _unstacked(data: xr.Dataset, layout: Layout) -> xr.Dataset:
-    """The draws stacked if the decision's are, and else not."""
-    have, want = data.indexes.get("sample"), layout.coords.indexes.get("sample")
-    if isinstance(want, pd.MultiIndex) and "sample" in layout.sample_dims:
-        if isinstance(have, pd.MultiIndex) and set(have.names) == set(want.names):
-            return data.reorder_levels(sample=list(want.names))
-        if not set(want.names) <= set(data.dims):
-            return data
-        # The decision may be on a part of the trace, as ``az.extract(num_samples=...)`` gives.
-        data = data.stack(sample=list(want.names))
-        at = data.indexes["sample"].get_indexer(want) if data.indexes["sample"].is_unique else np.array([-1])
-        return data.isel(sample=at) if (at >= 0).all() else data
-    if not isinstance(have, pd.MultiIndex) or set(have.names) != set(layout.sample_dims):
-        return data
-    return data.unstack("sample") if len(have) == np.prod(have.remove_unused_levels().levshape) else data

@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayes_decisions.compute.layout import Layout
 from bayes_decisions.errors import InputError, listing, suggestion
+from bayes_decisions.inputs.alignment import Aligner
 from bayes_decisions.inputs.checks import SUM_TOLERANCE, check_finite, check_numeric, first_bad
 from bayes_decisions.inputs.containers import is_trace
 from bayes_decisions.inputs.labels import as_array, read_labels
-from bayes_decisions.inputs.layout import Layout
 from bayes_decisions.inputs.names import SAMPLE_DIMS, STATE
+from bayes_decisions.inputs.states import read_states
 
 _OTHER_READINGS = (
     " Say what codes mean with states=. Pass values by case as a DataArray, and name a what-if dim in sweep_dims=."
@@ -28,10 +30,10 @@ def named_states(shares: Any) -> list[Any] | None:
     return list(shares.keys()) if isinstance(shares, Mapping | pd.Series | pd.DataFrame) else None
 
 
-def read_shares(shares: Any, name: str, layout: Layout, states: Any) -> xr.Variable:
+def read_shares(shares: Any, name: str, aligner: Aligner, states: Any) -> xr.Variable:
     """Checked shares that sum to 1 along ``state``, in the layout's order. `states` is the user's argument."""
-    values = by_state(shares, name, layout, states)
-    array = layout.label(values)
+    values = by_state(shares, name, aligner, states)
+    array = aligner.layout.label(values)
     check_finite(array, name)
     if (bad := values.to_numpy() < 0).any():
         raise InputError("{} has the negative share {:g}{}.".format(name, *first_bad(array, bad)))
@@ -46,8 +48,9 @@ def read_shares(shares: Any, name: str, layout: Layout, states: Any) -> xr.Varia
     return values / total.variable
 
 
-def by_state(given: Any, name: str, layout: Layout, states: Any) -> xr.Variable:
+def by_state(given: Any, name: str, aligner: Aligner, states: Any) -> xr.Variable:
     """One number or array for each state, stacked along ``state`` in the layout's order."""
+    layout = aligner.layout
     wanted = layout.coords.indexes[STATE].tolist()
     cells = _cells(_one_variable(given, name, wanted), name, wanted, layout, states)
     for state in cells:
@@ -58,7 +61,7 @@ def by_state(given: Any, name: str, layout: Layout, states: Any) -> xr.Variable:
         raise InputError(f"{name} has no value for state {missing[0]!r}. Give one for each of {listing(wanted)}.")
     parts = []
     for state in wanted:
-        part = layout.align(_stacked_like(cells[state], layout), f"{name}[{state!r}]", sampled=True)
+        part = aligner.align(_stacked_like(cells[state], aligner.layout), f"{name}[{state!r}]", sampled=True)
         check_numeric(part, f"{name}[{state!r}]")
         parts.append(part.compute().astype(float))
     sizes = {dim: size for part in parts for dim, size in part.sizes.items()}
@@ -99,14 +102,8 @@ def _cells(given: Any, name: str, wanted: Sequence[Any], layout: Layout, states:
             f"{name} is a DataFrame, whose rows could be cases or draws. Pass a DataArray with named dims, or "
             "{state: Series} for values by case."
         )
-    codes = (
-        {}
-        if states is None
-        else dict(states)
-        if isinstance(states, Mapping)
-        else dict(enumerate(read_labels(states, "states")))
-    )
-    order = list(dict.fromkeys(codes[code] for code in (sorted(codes) if set(codes) == {0, 1} else codes))) or wanted
+    named = read_states(states)
+    codes, order = ({}, list(wanted)) if named is None else (named.meanings, named.labels)
     if isinstance(given, Mapping | pd.Series):
         labels, values = read_labels(list(given.keys()), name), [value for _, value in given.items()]
     else:

@@ -1,27 +1,89 @@
 """Weights of draws and of replicates."""
 
 from collections.abc import Hashable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_decisions.errors import InputError
+from bayes_decisions.compute.blocks import Block
+from bayes_decisions.compute.case_arrays import CaseArray
+from bayes_decisions.compute.layout import Layout
+from bayes_decisions.errors import InputError, about
+from bayes_decisions.inputs.alignment import Aligner
 from bayes_decisions.inputs.checks import SUM_TOLERANCE, check_finite, check_numeric, first_bad
+from bayes_decisions.inputs.draws import Source
 from bayes_decisions.inputs.labels import UNNAMED, as_array, check_unique, from_pandas
-from bayes_decisions.inputs.layout import Layout
-from bayes_decisions.inputs.names import LOG_WEIGHT, REPLICATE
+from bayes_decisions.inputs.names import ACTION, LOG_WEIGHT, REPLICATE
+from bayes_decisions.stats.averages import normalise
+from bayes_decisions.stats.node_interpolation import finer_values, finer_weights
 
 
-def given_or_own(log_weights: Any, layout: Layout) -> Any:
-    """The caller's log weights, or else those that came with the draws, or None."""
-    own = layout.coords.get(LOG_WEIGHT)
-    return own.reset_coords(drop=True) if log_weights is None and own is not None and own.ndim else log_weights
+@dataclass(frozen=True)
+class Replicates:
+    """The outcomes under each draw, if there are several.
+
+    Attributes
+    ----------
+    kind : str or None
+        As ``Source.nodes``; None where there are no replicates.
+    weight : CaseArray or None
+        Their weights, unless those are equal.
+    fineness : int
+        Into how many parts each gap between continuous nodes is cut when they are read.
+    """
+
+    kind: str | None = None
+    weight: CaseArray | None = None
+    fineness: int = 1
+
+    @property
+    def by_row(self) -> bool:
+        """Whether they are quadrature nodes, which hold for one case at a time."""
+        return self.kind in ("continuous", "discrete")
+
+    def count(self, layout: Layout) -> int:
+        """How many there are under a draw, as they are read."""
+        return (layout.sizes[REPLICATE] - 1) * self.fineness + 1 if self.kind else 1
+
+    def chances(self, block: Block) -> np.ndarray:
+        """Their checked weights (case, action, replicate, draw), which sum to 1 over them."""
+        if self.weight is None:
+            return np.full((1, 1, self.count(block.layout), 1), 1 / self.count(block.layout))
+        weights = block.take(self.weight, ACTION, REPLICATE)
+        total = weights.sum(axis=2, keepdims=True)
+        sums = abs(total - 1).max() < 1e-6 if self.by_row else 0 < total.min() <= total.max() < np.inf
+        if not (weights.min() >= 0 and sums):
+            _check_replicate_weights(block.labelled(self.weight), self.by_row)
+        np.divide(weights, total, out=weights)
+        return weights if self.fineness == 1 else finer_weights(weights.swapaxes(2, 3), self.fineness).swapaxes(2, 3)
+
+    def refine(self, values: np.ndarray) -> np.ndarray:
+        """Finite values (..., replicate, draw) at the nodes that `chances` weights."""
+        if self.fineness == 1 or values.shape[-2] == 1:
+            return values
+        return finer_values(values.swapaxes(-1, -2), self.fineness).swapaxes(-1, -2)
 
 
-def read_log_weights(log_weights: Any, layout: Layout) -> xr.Variable:
-    """Match the log weights of the draws to `layout`. They may vary by case."""
+def read_replicates(source: Source, aligner: Aligner, own: tuple[Hashable, ...] = ()) -> Replicates:
+    """The replicates of the draws. Their weights may also run along the dims `own`."""
+    if source.weight is None:
+        return Replicates(source.nodes)
+    check_numeric(source.weight, "weight")
+    weight = aligner.align(source.weight, "weight", own=(ACTION, REPLICATE, *own), sampled=True)
+    return Replicates(source.nodes, CaseArray("weight", weight))
+
+
+@about("log_weights")
+def read_log_weights(log_weights: Any, aligner: Aligner) -> CaseArray | None:
+    """The caller's log weights of the draws, or else any that came with the draws. They may vary by case."""
+    layout = aligner.layout
+    if log_weights is None:
+        if (own := layout.coords.get(LOG_WEIGHT)) is None or not own.ndim:
+            return None
+        log_weights = own.reset_coords(drop=True)
     if not layout.sample_dims:
         raise InputError("log_weights was given, but there are no draws to weight.")
     if isinstance(log_weights, pd.Series) and not log_weights.index.equals(pd.RangeIndex(len(log_weights))):
@@ -36,10 +98,20 @@ def read_log_weights(log_weights: Any, layout: Layout) -> xr.Variable:
             )
         log_weights = xr.DataArray(array.reshape(shape), dims=layout.sample_dims)
     check_numeric(log_weights, "log_weights")
-    variable = layout.align(log_weights, "log_weights", sampled=True)
+    variable = aligner.align(log_weights, "log_weights", sampled=True)
     if not set(layout.sample_dims) <= set(variable.dims):
         raise InputError(f"log_weights must have the dims {layout.sample_dims}; it has {variable.dims}.")
-    return variable
+    return CaseArray("log_weights", variable)
+
+
+def draw_weights(log_weights: CaseArray | None, block: Block) -> np.ndarray | None:
+    """The draws' checked weights (case, draw), which sum to 1, or None where they are equal."""
+    if log_weights is None:
+        return None
+    values = block.take(log_weights)
+    if not np.isfinite(values.max(axis=-1)).all():
+        check_log_weights(block.labelled(log_weights), block.layout.sample_dims)
+    return normalise(values)
 
 
 def _by_index(log_weights: pd.Series, layout: Layout) -> xr.DataArray:
@@ -54,46 +126,20 @@ def _by_index(log_weights: pd.Series, layout: Layout) -> xr.DataArray:
     return array.sortby([dim for dim in array.dims if dim in layout.sample_dims and dim not in layout.coords])
 
 
-def check_log_weights(array: xr.DataArray, sample_dims: tuple[Hashable, ...], offsets: Any = None) -> None:
+def check_log_weights(array: xr.DataArray, sample_dims: tuple[Hashable, ...]) -> None:
     """Refuse log weights that are NaN or +inf, or that leave a case no draw. -inf is the weight zero."""
-    check_finite(array.where(array != -np.inf, 0), "log_weights", offsets)
+    check_finite(array.where(array != -np.inf, 0), "log_weights")
     top = array.max(sample_dims)
     if (bad := top.to_numpy() == -np.inf).any():
-        raise InputError(f"log_weights is -inf in every draw{first_bad(top, bad, offsets)[1]}; none is left.")
+        raise InputError(f"log_weights is -inf in every draw{first_bad(top, bad)[1]}; none is left.")
 
 
-def check_replicate_weights(array: xr.DataArray, exact: bool, offsets: Any = None) -> None:
+def _check_replicate_weights(array: xr.DataArray, exact: bool) -> None:
     """Refuse weights of replicates that cannot be shares. Those of nodes must be `exact` shares already."""
-    check_finite(array, "weight", offsets)
+    check_finite(array, "weight")
     if (bad := array.to_numpy() < 0).any():
-        raise InputError("weight is negative, {:g}{}.".format(*first_bad(array, bad, offsets)))
+        raise InputError("weight is negative, {:g}{}.".format(*first_bad(array, bad)))
     total = array.sum(REPLICATE)
     if (bad := abs(total.to_numpy() - 1) > SUM_TOLERANCE if exact else total.to_numpy() == 0).any():
-        value, place = first_bad(total, bad, offsets)
+        value, place = first_bad(total, bad)
         raise InputError(f"weight must sum to 1 over {REPLICATE!r}, but sums to {value:g}{place}. Keep every node.")
-
-
-def normalise(log_weights: np.ndarray) -> np.ndarray:
-    """Weights that sum to 1 along the last axis."""
-    weights = np.exp(log_weights - log_weights.max(axis=-1, keepdims=True))
-    return weights / weights.sum(axis=-1, keepdims=True)
-
-
-def average(values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-    """The mean along the last axis, under weights that sum to 1 along it."""
-    if weights is None or values.shape[-1] == 1:
-        return values.mean(axis=-1)
-    return (values * weights).sum(axis=-1)
-
-
-def resample(values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-    """Equally weighted values along the last axis, by systematic resampling at the strata's midpoints."""
-    if weights is None:
-        return values
-    size = weights.shape[-1]
-    ends = np.ceil(np.cumsum(weights, axis=-1) * size - 0.5).clip(0, size).astype(np.intp)
-    ends[..., -1] = size
-    copies = np.diff(ends, axis=-1, prepend=0)
-    picks = np.repeat(np.arange(copies.size) % size, copies.ravel()).reshape(weights.shape)
-    shape = np.broadcast_shapes(values.shape, picks.shape)
-    return np.take_along_axis(np.broadcast_to(values, shape), np.broadcast_to(picks, shape), axis=-1)

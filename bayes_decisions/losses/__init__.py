@@ -1,1 +1,1 @@
-"""Loss matrices, loss functions and risk criteria."""
+"""Losses: the classes that users build them from, and the forms in which a problem evaluates them."""

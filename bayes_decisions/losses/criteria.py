@@ -6,7 +6,7 @@ import numpy as np
 
 from bayes_decisions.errors import InputError
 from bayes_decisions.inputs.checks import check_number
-from bayes_decisions.inputs.weights import average
+from bayes_decisions.stats.averages import average
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,6 @@ class Criterion:
     """A score of the loss that may occur, over draws, states and replicates together."""
 
     def _terms(self, atoms: Atoms, weights: np.ndarray | None) -> np.ndarray:
-        """Terms (case, draw) whose mean is the score, and whose spread gives its Monte Carlo error."""
         raise NotImplementedError
 
 
@@ -139,7 +138,13 @@ class ChanceConstraint(Criterion):
     def _terms(self, atoms: Atoms, weights: np.ndarray | None) -> np.ndarray:
         return atoms.expect(atoms.loss)
 
-    def _prob_exceed(self, atoms: Atoms, weights: np.ndarray | None) -> np.ndarray:
-        """P(loss > limit) for each case."""
-        beyond = atoms.loss > self.limit + 4 * np.finfo(float).eps * abs(self.limit)
-        return average(atoms.expect(beyond.astype(float)), weights)
+
+def score_terms(criterion: Criterion, atoms: Atoms, weights: np.ndarray | None) -> np.ndarray:
+    """Terms (case, draw) whose mean is the score, and whose spread gives its Monte Carlo error."""
+    return criterion._terms(atoms, weights)
+
+
+def prob_exceed(constraint: ChanceConstraint, atoms: Atoms, weights: np.ndarray | None) -> np.ndarray:
+    """P(loss > limit) for each case."""
+    beyond = atoms.loss > constraint.limit + 4 * np.finfo(float).eps * abs(constraint.limit)
+    return average(atoms.expect(beyond.astype(float)), weights)

@@ -1,315 +1,105 @@
-"""The loss of each action in each state."""
+"""The form of loss in which a matrix is weighed by draws about a class."""
 
-from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
-import xarray as xr
 
-from bayes_decisions.errors import InputError, listing, plain, suggestion
-from bayes_decisions.inputs.checks import check_finite, check_number, check_numeric, first_bad
-from bayes_decisions.inputs.labels import (
-    UNNAMED,
-    check_unique,
-    from_pandas,
-    label_array,
-    read_labels,
-    reordering,
-    same_labels,
-)
-from bayes_decisions.inputs.names import ACTION, REJECT, SAMPLE_DIMS, STATE
-
-Cells = dict[tuple[int, int], xr.DataArray]
+from bayes_decisions.compute.blocks import Block
+from bayes_decisions.compute.case_arrays import CaseArray
+from bayes_decisions.compute.layout import Layout
+from bayes_decisions.inputs.checks import check_finite
+from bayes_decisions.inputs.names import ACTION, STATE
+from bayes_decisions.inputs.probabilities import ClassDraws, over_replicates
+from bayes_decisions.losses.criteria import Atoms, Criterion
+from bayes_decisions.losses.protocol import Cases, Evaluation, Losses, Scores, of_action, replicate_noise
+from bayes_decisions.stats.averages import ROUNDING, average
 
 
-class LossMatrix:
-    """The loss L(state, action): a row for each state, a column for each action.
+@dataclass(frozen=True, kw_only=True)
+class MatrixLosses(Losses):
+    """A `table` over states and actions, in which `cells` fill the places (action, state) that vary."""
 
-    Parameters
-    ----------
-    values : mapping, DataFrame, DataArray or array
-        ======================================  ====================================================
-        ``{state: {action: loss}}``             Cells are numbers, Series over cases, or DataArrays
-        DataFrame                               Indexed by state, with a column for each action
-        DataArray                               Dims ``state`` and ``action``, and any others
-        2-D array or nested lists               Needs `states` and `actions`
-        ======================================  ====================================================
+    classes: ClassDraws
+    table: CaseArray
+    cells: dict[tuple[int, int], CaseArray]
 
-        Further dims make the loss vary by case, along a sweep, or by draw.
-    states, actions : list, optional
-        Labels for an axis that has none. For an axis that has labels, the order to put them in.
+    @property
+    def precision(self) -> float:
+        return self.classes.precision
 
-    Examples
-    --------
-    >>> loss = LossMatrix({"well": {"wait": 0, "treat": 1}, "ill": {"wait": 19, "treat": 0}})
-    >>> loss.thresholds()
-    P(ill)  lower  upper
-    action
-    wait     0.00   0.05
-    treat    0.05   1.00
-    """
+    @property
+    def shares_outcomes(self) -> bool:
+        return super().shares_outcomes and ACTION not in self.classes.array.dims
 
-    _table: xr.DataArray
+    def width(self, layout: Layout) -> int:
+        sizes = layout.sizes
+        dims = {dim for array in (self.table, *self.cells.values()) for dim in array.dims}
+        square = ACTION in self.classes.array.dims or (dims & {*layout.sample_dims} and dims & {*layout.case_dims})
+        depth = sizes[STATE] * self.replicates.count(layout) * (sizes[ACTION] if square else 1)
+        return max(layout.n_draws * max(sizes[ACTION], depth), sizes[ACTION] * sizes[STATE])
 
-    def __init__(self, values: Any, *, states: Any = None, actions: Any = None) -> None:
-        if isinstance(values, LossMatrix):
-            table, cells, loose = values._table, values._cells, values._loose
-        elif isinstance(values, Mapping) and not isinstance(values, xr.Dataset):
-            table, cells, loose = _from_mapping(values)
+    def atoms(self, cases: Cases) -> Iterator[Atoms]:
+        return _atoms(self.matrix(cases.block), self.probabilities(cases.block))
+
+    def evaluate(self, cases: Cases, criterion: Criterion | None = None) -> Evaluation:
+        block, weights = cases.block, cases.weights
+        matrix, replicated, chances = self.matrix(block), self.classes.replicated(block), self.replicates.chances(block)
+        probabilities = over_replicates(replicated, chances)
+        losses = block.buffer("losses", cases.shape)
+        if matrix.shape[-1] == 1 and probabilities.shape[1] == 1:
+            np.matmul(matrix[..., 0], probabilities[:, 0], out=losses)
         else:
-            table, cells, loose = _from_array(values), {}, frozenset()
-        table, self._states, rows = _label_axis(table, STATE, states)
-        table, self._actions, columns = _label_axis(table, ACTION, actions)
-        self._table = _checked(table, "The loss matrix")
-        # Varying cells stay apart, so that one by case and one by draw are never broadcast together.
-        self._cells: Cells = {(rows.index(i), columns.index(j)): cell for (i, j), cell in cells.items()}
-        self._loose: frozenset[Hashable] = loose
+            full = (*losses.shape[:2], matrix.shape[2], losses.shape[2])
+            np.einsum("caks,caks->cas", *(np.broadcast_to(a, full) for a in (matrix, probabilities)), out=losses)
 
-    @classmethod
-    def zero_one(cls, states: Any) -> "LossMatrix":
-        """The loss 1 for naming the wrong state, else 0. Its best action is the likeliest state."""
-        labels = read_labels(states, "states")
-        return cls(1 - np.eye(len(labels)), states=labels, actions=labels)
+        slack: np.ndarray | float = 0.0
+        if self.precision or matrix.min() < 0 < matrix.max():
+            slack = _slack(matrix, probabilities, None if weights is None else weights[:, None, None], self.precision)
+        noise = None
+        if self.replicates.kind == "random":
+            noise = np.empty(losses.shape[:2])
+            for i in range(losses.shape[1]):
+                atoms = Atoms((of_action(replicated, i) * matrix[:, i, None]).sum(axis=2), of_action(chances, i))
+                noise[:, i] = average(replicate_noise(atoms, losses[:, i], "random"), weights)
+        scores = Scores(cases, criterion)
+        for i, atoms in enumerate(_atoms(matrix, probabilities) if criterion else ()):
+            scores.add(i, atoms)
+        return scores.attach(Evaluation(losses, slack, noise, probabilities=probabilities[:, 0]))
 
-    @property
-    def states(self) -> list[Any]:
-        """The rows' labels."""
-        return list(self._states)
+    def ceiling(self, cases: Cases, found: Evaluation) -> np.ndarray:
+        return self.matrix(cases.block).max(axis=(2, 3))
 
-    @property
-    def actions(self) -> list[Any]:
-        """The columns' labels. Ties go to the first."""
-        return list(self._actions)
+    def matrix(self, block: Block) -> np.ndarray:
+        """The losses (case, action, state, draw)."""
+        matrix = block.take(self.table, ACTION, STATE)
+        if self.cells:
+            cells = {position: block.take(cell) for position, cell in self.cells.items()}
+            cases, draws = np.broadcast_shapes(*(cell.shape for cell in cells.values()))
+            fixed, matrix = matrix, block.buffer("filled matrix", (cases, *matrix.shape[1:3], draws))
+            matrix[...] = fixed
+            for (action, state), cell in cells.items():
+                matrix[:, action, state] = cell
+        if not np.isfinite(matrix.sum()):
+            for array in (self.table, *self.cells.values()):
+                check_finite(block.labelled(array), array.name)
+        return np.subtract(0, matrix, out=matrix) if self.sign < 0 else matrix
 
-    @property
-    def values(self) -> xr.DataArray:
-        """A copy of the losses, with dims ``state``, ``action`` and whatever they vary along."""
-        full = self._table.copy()
-        for position, cell in self._cells.items():
-            here = np.zeros(self._table.shape)
-            here[position] = 1
-            full = full + xr.DataArray(here, dims=(STATE, ACTION)) * cell
-        return full.rename("loss")
-
-    def thresholds(self, state: Any = None, *, reject_cost: float | None = None) -> pd.DataFrame:
-        """The range of probability in which each action is best, for a matrix with two states.
-
-        Parameters
-        ----------
-        state : label, optional
-            The state whose probability is meant: by default the second. The result's header names it.
-        reject_cost : float, optional
-            Adds a row ``"reject"``, for the range in which rejecting costs less than any action.
-
-        Returns
-        -------
-        DataFrame
-            Columns ``lower`` and ``upper``, and a row an action (and case, where the loss varies). Both are
-            NaN for an action that is never chosen. On a boundary the action listed first is chosen. An
-            uncertain loss counts with its mean, which is right if it is independent of the probability.
-        """
-        if len(self._states) != 2:
-            raise InputError(f"thresholds() needs two states, but the matrix has {listing(self._states)}.")
-        state = self._states[1] if state is None else state
-        if state not in self._states:
-            raise InputError(f"state {state!r} is not one of {listing(self._states)}.{suggestion(state, self._states)}")
-        event = self._states.index(state)
-        values = self.values.isel({STATE: [1 - event, event]})
-        values = values.mean([dim for dim in values.dims if dim in SAMPLE_DIMS], skipna=False)
-        values = values.transpose(..., STATE, ACTION)
-        table, actions = values.to_numpy(), self.actions
-        if reject_cost is not None:
-            if REJECT in actions:
-                raise InputError(f"An action is called {REJECT!r} beside reject_cost=; rename the action.")
-            cost = np.full((*table.shape[:-1], 1), check_number(reject_cost, "reject_cost"))
-            table, actions = np.concatenate([table, cost], axis=-1), [*actions, REJECT]
-        index = pd.Index(label_array(actions), name=ACTION)
-        if others := [values.get_index(dim).to_flat_index().rename(dim) for dim in values.dims[:-2]]:
-            index = pd.MultiIndex.from_product([*others, index])
-        columns = pd.Index(["lower", "upper"], name=f"P({state})")
-        return pd.DataFrame(_best_ranges(table).reshape(-1, 2), index=index, columns=columns)
-
-    def _frame(self) -> pd.DataFrame:
-        """The matrix for a printout, with a cell that varies shown as its range over all but the draws."""
-        rows = []
-        for i in range(len(self._states)):
-            cells = [self._cells.get((i, j), self._table[i, j]) for j in range(len(self._actions))]
-            rows.append([_cell_text(cell) for cell in cells])
-        states = pd.Index(label_array(self._states), name=STATE)
-        return pd.DataFrame(rows, index=states, columns=pd.Index(label_array(self._actions), name=ACTION))
-
-    def __repr__(self) -> str:
-        return f"LossMatrix\n{self._frame().to_string()}"
-
-    def _repr_html_(self) -> str:
-        return "<p><b>LossMatrix</b></p>" + self._frame().to_html(border=0, classes="tex2jax_ignore mathjax_ignore")
+    def probabilities(self, block: Block) -> np.ndarray:
+        """The checked class probabilities (case, action, state, draw), averaged over replicates."""
+        return over_replicates(self.classes.replicated(block), self.replicates.chances(block))
 
 
-def _cell_text(cell: xr.DataArray) -> str:
-    drawn = [dim for dim in cell.dims if dim in SAMPLE_DIMS]
-    means = cell.mean(drawn, skipna=False)
-    low, high = float(means.min()), float(means.max())
-    text = f"{low:z,.{4 if drawn else 12}g}" if low == high else f"{low:z,.4g} to {high:z,.4g}"
-    return text + (" (mean of draws)" if drawn and (cell != cell.isel(dict.fromkeys(drawn, 0))).any() else "")
+def _atoms(matrix: np.ndarray, probabilities: np.ndarray) -> Iterator[Atoms]:
+    return (Atoms(matrix[:, i], of_action(probabilities, i)) for i in range(matrix.shape[1]))
 
 
-def _best_ranges(table: np.ndarray) -> np.ndarray:
-    """For losses (..., 2, action), the range (..., action, 2) of P(second state) where each is chosen."""
-    start, slope = table[..., 0, :], table[..., 1, :] - table[..., 0, :]
-    head_start = start[..., None, :] - start[..., :, None]
-    steeper = slope[..., :, None] - slope[..., None, :]
-    with np.errstate(divide="ignore", invalid="ignore"):
-        crossing = head_start / steeper
-    lower = np.where(steeper < 0, crossing, 0).max(axis=-1).clip(0, 1)
-    upper = np.where(steeper > 0, crossing, 1).min(axis=-1).clip(0, 1)
-    risks = start[..., None, :] + slope[..., None, :] * ((lower + upper) / 2)[..., :, None]
-    rounding = 8 * np.finfo(float).eps * abs(table).max(axis=-2)[..., None, :]
-    first_best = np.argmax(risks <= risks.min(axis=-1, keepdims=True) + rounding, axis=-1)
-    chosen = first_best == np.arange(table.shape[-1])
-    return np.where(chosen[..., None], np.stack([lower, upper], axis=-1) + 0.0, np.nan)
+def _slack(matrix: np.ndarray, probabilities: np.ndarray, weights: np.ndarray | None, precision: float) -> np.ndarray:
+    """The rounding error of each risk from gains that cancel losses, and from float32 probabilities.
 
-
-def _from_array(values: Any) -> xr.DataArray:
-    if isinstance(values, pd.DataFrame):
-        if values.index.name == ACTION or values.columns.name == STATE:
-            raise InputError("The loss matrix has actions down its rows; states must be the rows. Transpose it.")
-        labels = label_array(read_labels(values.index, "The loss matrix's states"))
-        table = from_pandas(values.reset_index(drop=True), "the loss matrix", STATE, ACTION)
-        return table.assign_coords({STATE: labels})
-    if isinstance(values, xr.DataArray):
-        if STATE not in values.dims or ACTION not in values.dims:
-            raise InputError(
-                f"A loss matrix needs the dims {STATE!r} and {ACTION!r}, but has {listing(values.dims)}. Rename them."
-            )
-        return values.transpose(STATE, ACTION, ...)
-    try:
-        array = np.asarray(_unmasked(values), dtype=float)
-    except (TypeError, ValueError) as error:
-        raise InputError(
-            "A loss matrix must be a mapping {state: {action: loss}}, a DataFrame, a DataArray, or a "
-            f"rectangular array of numbers; got {type(values).__name__}."
-        ) from error
-    if array.ndim != 2:
-        raise InputError(
-            f"A loss matrix given as an array must have the shape (states, actions); got {array.shape}. "
-            "For more dims, use a DataArray."
-        )
-    return xr.DataArray(array, dims=(STATE, ACTION))
-
-
-def _unmasked(values: Any) -> Any:
-    return np.ma.filled(values.astype(float), np.nan) if np.ma.isMaskedArray(values) else values
-
-
-def _from_mapping(values: Mapping[Any, Any]) -> tuple[xr.DataArray, Cells, frozenset[Hashable]]:
-    states = read_labels(values, "The loss matrix's states")
-    rows = [row.to_dict() if isinstance(row, pd.Series) and row.index.is_unique else row for row in values.values()]
-    for state, row in zip(states, rows, strict=True):
-        if not isinstance(row, Mapping):
-            raise InputError(f"The row for state {state!r} must be a mapping {{action: loss}}; got {row!r}.")
-    actions = read_labels(dict.fromkeys(action for row in rows for action in row), "The loss matrix's actions")
-    table = np.zeros((len(states), len(actions)))
-    cells: Cells = {}
-    unlabelled = set()
-    for (i, j), _ in np.ndenumerate(table):
-        if actions[j] not in rows[i]:
-            raise InputError(
-                f"The row for state {states[i]!r} has no loss for action {actions[j]!r}; its actions are "
-                f"{listing(rows[i])}.{suggestion(actions[j], rows[i])} Every row needs every action."
-            )
-        given = rows[i][actions[j]]
-        cell = _read_cell(given, f"The loss for state {states[i]!r} and action {actions[j]!r}")
-        if not cell.ndim:
-            table[i, j] = float(cell)
-            continue
-        cells[i, j] = cell
-        if not isinstance(given, xr.DataArray):
-            unlabelled.add((i, j))
-    labelled = xr.DataArray(table, coords={STATE: label_array(states), ACTION: label_array(actions)})
-    return labelled, *_unify(cells, unlabelled, states, actions)
-
-
-def _read_cell(cell: Any, name: str) -> xr.DataArray:
-    if isinstance(cell, pd.Series):
-        cell = from_pandas(cell, name, UNNAMED)
-    elif not isinstance(cell, xr.DataArray):
-        array = np.asarray(_unmasked(cell))
-        if array.dtype == object and hasattr(cell, "__float__"):
-            array = np.asarray(float(cell))
-        if array.dtype.kind not in "biuf" or array.ndim > 1:
-            raise InputError(f"{name} must be a number, a Series or a DataArray; got {plain(cell)!r}.")
-        cell = xr.DataArray(array, dims=(UNNAMED,)[: array.ndim])
-    if STATE in cell.dims or ACTION in cell.dims:
-        raise InputError(f"{name} has the dims {listing(cell.dims)}; a cell has no state or action dim.")
-    return _checked(cell.reset_coords(drop=True), name)
-
-
-def _unify(
-    cells: Cells, from_index: set[tuple[int, int]], states: Sequence[Any], actions: Sequence[Any]
-) -> tuple[Cells, frozenset[Hashable]]:
-    """Give the cells one order of labels. Also returns the dims that only a pandas index has named."""
-    indexes: dict[Hashable, pd.Index] = {}
-    sizes: dict[Hashable, int] = {}
-    named: set[Hashable] = set()
-    unified = {}
-    for (i, j), cell in sorted(cells.items(), key=lambda item: item[0] in from_index):
-        name = f"The loss for state {states[i]!r} and action {actions[j]!r}"
-        if (i, j) not in from_index:
-            named.update(cell.dims)
-        elif (dim := cell.dims[0]) == UNNAMED and dim in cell.indexes:
-            twins = [
-                other
-                for other, index in indexes.items()
-                if other not in SAMPLE_DIMS and same_labels(index, cell.indexes[dim])
-            ]
-            cell = cell.rename({dim: twins[0]}) if len(twins) == 1 and twins != [dim] else cell
-        for dim, size in cell.sizes.items():
-            if dim in cell.indexes:
-                want = indexes.setdefault(dim, cell.indexes[dim])
-                order = reordering(cell.indexes[dim], want, name, dim, "another cell")
-                cell = cell if order is None else cell.isel({dim: order})
-            if sizes.setdefault(dim, size) != size:
-                raise InputError(f"{name} has {size} values along {dim!r}, but another cell has {sizes[dim]}.")
-        unified[i, j] = cell
-    return unified, frozenset(sizes) - named
-
-
-def _label_axis(table: xr.DataArray, dim: str, given: Any) -> tuple[xr.DataArray, list[Any], list[int]]:
-    """The table with `dim` labelled and ordered, the labels, and where each stood before."""
-    order = list(range(table.sizes[dim]))
-    if dim not in table.indexes:
-        if given is None:
-            raise InputError(f"The loss matrix has no labels for its {dim}s. Give {dim}s=[...].")
-        labels = read_labels(given, f"{dim}s")
-        if len(labels) != len(order):
-            raise InputError(
-                f"{dim}s has {len(labels)} labels, but the loss matrix has {len(order)} "
-                f"{'rows' if dim == STATE else 'columns'}. Rows are states and columns are actions."
-            )
-    else:
-        labels = own = read_labels(table.indexes[dim], f"The loss matrix's {dim}s")
-        if given is not None:
-            labels = read_labels(given, f"{dim}s")
-            have, want = (pd.Index(label_array(part), dtype=object) for part in (own, labels))
-            if (positions := reordering(have, want, "The loss matrix", dim, f"{dim}s=")) is not None:
-                table, order = table.isel({dim: positions}), positions.tolist()
-    return table.drop_vars(dim, errors="ignore").assign_coords({dim: label_array(labels)}), labels, order
-
-
-def _checked(array: xr.DataArray, name: str) -> xr.DataArray:
-    """A float copy of finite losses with distinct labels. A lazy array is checked when it is read."""
-    if array.dtype == object and array.chunks is None:
-        numbers = pd.to_numeric(array.to_numpy().ravel(), errors="coerce")
-        if (bad := np.array([isinstance(cell, str) for cell in array.to_numpy().ravel()])).any():
-            value, place = first_bad(array, bad)
-            raise InputError(f"{name} must hold numbers, but has the text {value!r}{place}.")
-        array = array.copy(data=numbers.reshape(array.shape))
-    check_numeric(array, name)
-    for dim in array.dims:
-        if dim in array.indexes:
-            check_unique(array.indexes[dim], f"{name}, along {dim!r},")
-    array = array.astype(float)
-    if array.chunks is None:
-        check_finite(array, name)
-    return array
+    The second counts only on what the actions do not have in common, so a shift of the loss leaves it alone.
+    """
+    mean, shares = average(matrix, weights), average(probabilities, weights)
+    cancelled = (shares * average(abs(matrix), weights)).sum(axis=-1) - abs((shares * mean).sum(axis=-1))
+    regret = (shares * (mean - mean.min(axis=1, keepdims=True))).sum(axis=-1)
+    return ROUNDING * cancelled.clip(min=0) + precision * regret

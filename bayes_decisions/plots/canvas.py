@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_decisions.errors import InputError, require
-from bayes_decisions.plots.picking import spaced
+from bayes_decisions.plots.case_selection import spaced
 from bayes_decisions.plots.wording import label_text, shortened
 
 if TYPE_CHECKING:

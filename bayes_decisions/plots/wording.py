@@ -7,8 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayes_decisions.decision.result import Result
-from bayes_decisions.decision.tables import interval_name
 from bayes_decisions.errors import plain
 
 
@@ -35,15 +33,8 @@ def counted(count: int, noun: str = "case") -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def given_as(result: Result) -> str:
-    """``"loss"`` or ``"utility"``."""
-    return result._problem.losses.name
-
-
-def interval_label(source: Result | Mapping[Any, Any], kind: str = "credible") -> str:
-    """``"89% credible interval (ETI)"``, of a result or from the attrs of an analysis."""
-    if isinstance(source, Result):
-        return interval_name(source)
+def interval_label(source: Mapping[Any, Any], kind: str = "credible") -> str:
+    """``"89% credible interval (ETI)"``, from the attrs of an analysis."""
     if "ci_prob" not in source:  # Some operations of pandas and xarray drop the attrs.
         return f"{kind.capitalize()} interval (level not recorded)"
     kind = "predictive" if source.get("draws_of") == "loss" else kind

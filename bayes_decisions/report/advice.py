@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from bayes_decisions.decision.tables import as_given, bounds_as_given
-from bayes_decisions.plots.picking import Picked
+from bayes_decisions.plots.case_selection import Picked
 from bayes_decisions.plots.wording import counted, portion, rounded
 from bayes_decisions.report.facts import REFER, Facts
 from bayes_decisions.report.markup import Html, bar, chart, folded, join, name, note, p, quoted, table, tag
@@ -162,14 +161,17 @@ def _actions(facts: Facts, row: int) -> Html:
         mean, interval = facts.estimate(row)
         text = join(f"At {facts.amount(row)}, the expected {facts.word} is ", tag("strong", mean))
         return p(text, f", with a range ({facts.level}) of {interval}." if interval else ".")
-    result, best = facts.result, facts.best[row]
+    best = facts.best[row]
     order = sorted(np.argsort(facts.risk[row], kind="stable"), key=lambda i: i != best)[:_MOST]
     rows = []
     for i in order:
         label = join(tag("strong", name(facts.actions[i])), " (best)") if i == best else name(facts.actions[i])
         figure = "not allowed" if np.isnan(facts.risk[row, i]) else facts.cell(facts.estimate(row, i))
         rows.append((join(label, _score(facts, row, i)), figure))
-    means, bounds = as_given(result, facts.risk[row, order]), bounds_as_given(result, facts.bounds[row, order])
+    means, bounds = (
+        facts.record.as_given(facts.risk[row, order]),
+        facts.record.bounds_as_given(facts.bounds[row, order]),
+    )
     more = f" These are the best {_MOST} of {len(facts.actions):,} actions." * (len(facts.actions) > _MOST)
     picture = chart(rows, means, bounds, [i == best for i in order], _ends(facts))
     return join(picture, _key(facts, f" The filled dot is the best action.{more}"))
@@ -180,9 +182,9 @@ def _score(facts: Facts, row: int, action: int) -> Any:
     if facts.result.criterion is None or np.isnan(facts.risk[row, action]):
         return ""
     score = facts.value("score", row)[action]
-    if "prob_exceed" in facts.result._fields:
+    if "prob_exceed" in facts.record.fields:
         return tag("small", "keeps within the limit" if np.isfinite(score) else "breaks the limit too often")
-    return tag("small", f"risk-adjusted: {rounded(as_given(facts.result, score), facts.errors(row).score[action])}")
+    return tag("small", f"risk-adjusted: {rounded(facts.record.as_given(score), facts.errors(row).score[action])}")
 
 
 def _referred_in_total(facts: Facts) -> str:
@@ -201,7 +203,7 @@ def _overall(facts: Facts) -> Html:
         f"Following the recommendations, the expected {facts.word} is ", tag("strong", mean), " a case on average"
     )
     text = join(text, f", with a range ({facts.level}) of {interval}." if interval else ".", _referred_in_total(facts))
-    if not facts.result._problem.joint:
+    if not facts.record.description.joint:
         return p(text, " It has no range, since the simulations were weighted differently for each case.")
     return p(text)
 
@@ -218,7 +220,9 @@ def _along_sweep(facts: Facts) -> Html:
         "referred" if np.isnan(mean) else facts.cell(facts.overall(at)) for at, mean in zip(points, means, strict=True)
     ]
     rows = [(_setting(facts, point), cell) for point, cell in zip(points, cells, strict=True)]
-    picture = chart(rows, as_given(result, means), bounds_as_given(result, bounds), [True] * len(rows), _ends(facts))
+    picture = chart(
+        rows, facts.record.as_given(means), facts.record.bounds_as_given(bounds), [True] * len(rows), _ends(facts)
+    )
     average = ", a case on average," * (facts.n_cases > 1)
     text = join(f"The expected {facts.word} of following the recommendation{average} at each value of ")
     intro = p(text, name(result.sweep_dims), ".", _referred_in_total(facts))

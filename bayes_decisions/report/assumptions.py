@@ -3,24 +3,21 @@
 import inspect
 import itertools
 import textwrap
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from bayes_decisions.decision.action_losses import VALUE, ActionLosses
-from bayes_decisions.decision.blocks import Block
-from bayes_decisions.decision.function_losses import FunctionLosses
+from bayes_decisions.compute.case_arrays import map_arrays
 from bayes_decisions.decision.optimum import Optimum
-from bayes_decisions.decision.tables import as_given
 from bayes_decisions.errors import InputError
-from bayes_decisions.inputs.names import ACTION, REPLICATE
+from bayes_decisions.inputs.names import ACTION
 from bayes_decisions.losses.criteria import ChanceConstraint, CVaR, Entropic
-from bayes_decisions.losses.functions import Linex, LossFunction, Minkowski, Pinball
-from bayes_decisions.losses.matrix import LossMatrix
-from bayes_decisions.plots.picking import CaseDraws, one_case
-from bayes_decisions.plots.risk_curves import in_one_case
+from bayes_decisions.losses.function.recorded import RecordedLosses
+from bayes_decisions.losses.loss_functions import Linex, LossFunction, Minkowski, Pinball, parameters_of
+from bayes_decisions.losses.loss_matrix import LossMatrix, parts_of
+from bayes_decisions.plots.case_draws import outcome_quantiles, single_cases
+from bayes_decisions.plots.other_amounts import at_amounts
 from bayes_decisions.plots.wording import as_typed, counted, last_place, rounded, shortened
 from bayes_decisions.report.facts import Facts
 from bayes_decisions.report.markup import Html, bullets, folded, join, name, note, p, quoted, table, tag
@@ -39,7 +36,7 @@ _POWERS = {
 
 def assumptions(facts: Facts) -> Html:
     """The loss in whatever form it was given, the actions ruled out, and the attitude to risk."""
-    given = facts.result._problem.given
+    given = facts.problem.given.loss
     if isinstance(given, LossMatrix):
         body = _matrix(facts, given)
     elif isinstance(given, Minkowski | Pinball | Linex):
@@ -67,10 +64,11 @@ def assumptions(facts: Facts) -> Html:
 
 
 def _matrix(facts: Facts, matrix: LossMatrix) -> Html:
-    layout = facts.result._problem.cases.layout
+    layout = facts.problem.layout
     columns = [matrix.actions.index(action) for action in facts.actions[:_MOST]]
     cells = [
-        [matrix._cells.get((i, j), matrix._table[i, j]) for j in columns] for i in range(min(len(matrix.states), _MOST))
+        [parts_of(matrix).cells.get((i, j), parts_of(matrix).table[i, j]) for j in columns]
+        for i in range(min(len(matrix.states), _MOST))
     ]
     texts = [[_values(cell, layout.sample_dims) for cell in row] for row in cells]
     states, actions = [name(state) for state in matrix.states[:_MOST]], [name(a) for a in facts.actions[:_MOST]]
@@ -105,7 +103,8 @@ def _values(array: xr.DataArray, sample_dims: Any) -> Html:
 def _built_in(facts: Facts, loss: LossFunction) -> Html:
     dims = facts.result.sample_dims
     values = {
-        key: setting(xr.DataArray(value) if np.ndim(value) else value, dims) for key, value in loss._parameters.items()
+        key: setting(xr.DataArray(value) if np.ndim(value) else value, dims)
+        for key, value in parameters_of(loss).items()
     }
     if isinstance(loss, Pinball):
         rows = [["Each unit too few", values["under"]], ["Each unit too many", values["over"]]]
@@ -118,7 +117,7 @@ def _built_in(facts: Facts, loss: LossFunction) -> Html:
             text = f"An amount that is {steep} costs ever more steeply. One that is {mild} costs about in proportion."
         formula = " The loss is exp(a × e) − a × e − 1, where e is the amount less the outcome."
         return join(p(text, formula), table(["Setting", "Value"], [["Lopsidedness, a", values["a"]]], numbers=(1,)))
-    q = loss._parameters["q"]
+    q = parameters_of(loss)["q"]
     if np.ndim(q) == 0 and q in _POWERS:
         return p(_POWERS[q])
     text = "The loss is the size of the miss, too high or too low, raised to a power."
@@ -141,7 +140,7 @@ def _limits(facts: Facts) -> Html:
 
 
 def _function(facts: Facts, function: Any) -> Html:
-    losses = facts.result._problem.losses
+    losses = facts.problem.losses
     called = getattr(function, "__name__", "")
     named = join(", ", quoted(called)) if called.isidentifier() else ""
     summary = (inspect.getdoc(function) or "").split("\n\n")[0] if inspect.isroutine(function) else ""
@@ -149,8 +148,7 @@ def _function(facts: Facts, function: Any) -> Html:
         join(" The analyst describes it so: “", shortened(" ".join(summary.split()), 600), "”") if summary else ""
     )
     parts = [p(f"The {facts.word} is worked out from the outcome and the action by a formula", named, ".", described)]
-    if isinstance(losses, FunctionLosses):
-        parts += [_arguments(facts, losses), _examples(facts, losses)]
+    parts += [_arguments(facts), _examples(facts) if isinstance(losses, RecordedLosses) and losses.number else ""]
     try:
         source = textwrap.dedent(inspect.getsource(function))
     except (OSError, TypeError):
@@ -158,12 +156,9 @@ def _function(facts: Facts, function: Any) -> Html:
     return join(parts, folded("Show the formula as code", tag("pre", shortened(source, _SOURCE))))
 
 
-def _arguments(facts: Facts, losses: FunctionLosses) -> Html:
-    cases = facts.result._problem.cases
-    given = dict(losses.constants) | {
-        key: xr.DataArray(cases.arrays[array]) for key, array in losses.arrays.items() if key != VALUE
-    }
-    rows = [[name(key), setting(value, cases.layout.sample_dims)] for key, value in list(given.items())[:_MOST]]
+def _arguments(facts: Facts) -> Html:
+    given = facts.record.description.loss_args
+    rows = [[name(key), setting(value, ())] for key, value in list(given.items())[:_MOST]]
     return table(["Setting of the formula", "Value"], rows, numbers=(1,)) if rows else join()
 
 
@@ -176,22 +171,18 @@ def setting(value: Any, sample_dims: Any = ()) -> Html:
     return name(value if isinstance(value, str | bool | list | dict | tuple) else type(value).__name__)
 
 
-def _examples(facts: Facts, losses: FunctionLosses) -> Html:
+def _examples(facts: Facts) -> Html:
     """The first case's losses at a low, a middling and a high outcome, where the outcome alone settles them."""
-    cases = facts.result._problem.cases
-    layout, (key, *others) = cases.layout, losses.variables.values()
-    outcome = cases.arrays[key]
-    drawn = any(set(cases.arrays[array].dims) & {*layout.sample_dims, REPLICATE} for array in losses.arrays.values())
-    if others or drawn or losses.outcome_dims or ACTION in outcome.dims or outcome.dtype.kind not in "biuf":
+    case = single_cases(facts.result, [0], "write_report")[0]
+    if ACTION in case.losses.number.dims:
         return join()
-    case = one_case(facts.result, 0)
-    found = np.unique(case.outcome_quantiles(key, [0.1, 0.5, 0.9]))
+    found = np.unique(outcome_quantiles(case, case.losses.number, [0.1, 0.5, 0.9]))
     outcomes = [round(float(value), -last_place(value, spread=min(np.ptp(found), abs(value)))) for value in found]
     try:
-        columns = [
-            as_given(facts.result, _losses_at(facts, case, key, *pair)) for pair in zip(found, outcomes, strict=True)
-        ]
+        columns = [facts.record.as_given(_losses_at(facts, case, outcome)) for outcome in outcomes]
     except InputError:  # A rounded outcome can lie just outside what the function accepts.
+        return join()
+    if np.isnan(columns).any():
         return join()
     labels = [name(action) for action in facts.actions[:_MOST]] if facts.finite else [facts.best_action(0)]
     body = [
@@ -206,21 +197,12 @@ def _examples(facts: Facts, losses: FunctionLosses) -> Html:
     )
 
 
-def _losses_at(facts: Facts, case: CaseDraws, key: str, drawn: float, outcome: float) -> np.ndarray:
-    """The first actions' losses in one case, with `outcome` put in the place of the draws that are `drawn`."""
-    cases, losses = case.block.cases, case.losses
-    if isinstance(facts.result, Optimum):
-        problem = in_one_case(facts.result, case, np.array([facts.rounded_best(0)]))
-        assert isinstance(problem.losses, ActionLosses)
-        # The loss at the outcome itself is wanted, so continuous nodes are not made finer.
-        cases, losses = problem.cases, replace(problem.losses, fineness=1)
-    shape = (cases.layout.sizes.get(REPLICATE, 1), cases.layout.n_draws)
-    at = np.argmax(np.broadcast_to(case.own(case.block.take(key, REPLICATE)), shape) == drawn)
-    values = cases.arrays[key]
-    if values.dtype.kind == "f":
-        cases = cases.adding(**{key: values.astype(float).where(values != drawn, outcome)})
-    atoms = itertools.islice(losses.atoms(Block(cases, case.block.window)), _MOST)
-    return np.array([np.broadcast_to(case.own(each.loss), shape).flat[at] for each in atoms])
+def _losses_at(facts: Facts, case: Any, outcome: float) -> np.ndarray:
+    """The first actions' losses in one case at an `outcome`; NaN where they depend on other draws."""
+    case, name = case if facts.finite else at_amounts(case, [facts.rounded_best(0)]), case.losses.number.name
+    case = map_arrays(case, lambda a: a.holding(np.full(a.variable.shape, outcome)) if a.name == name else a)
+    atoms = itertools.islice(case.load().atoms(), _MOST)
+    return np.array([each.loss.flat[0] if np.allclose(each.loss, each.loss.flat[0]) else np.nan for each in atoms])
 
 
 def _attitude(facts: Facts) -> Html:
@@ -237,7 +219,7 @@ def _attitude(facts: Facts) -> Html:
             f"with k = {as_typed(criterion.k)}). This page calls that the risk-adjusted {word}."
         )
     elif isinstance(criterion, ChanceConstraint):
-        beyond = f"{'above' if word == 'loss' else 'below'} {as_typed(as_given(facts.result, criterion.limit))}"
+        beyond = f"{'above' if word == 'loss' else 'below'} {as_typed(facts.record.as_given(criterion.limit))}"
         text = (
             f"An action is ruled out if its chance of a {word} {beyond} is more than {100 * criterion.level:.6g}%. "
             f"Of the rest, the one with the best expected {word} is taken."

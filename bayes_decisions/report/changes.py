@@ -7,11 +7,12 @@ import numpy as np
 import xarray as xr
 
 from bayes_decisions.analysis.sensitivity.switch_points import loss_ranges, switch_points
-from bayes_decisions.decision.matrix_losses import MatrixLosses
+from bayes_decisions.decision.reject import capacity
 from bayes_decisions.decision.result import Decision
 from bayes_decisions.inputs.names import ACTION, REJECT, STATE
-from bayes_decisions.losses.matrix import LossMatrix
-from bayes_decisions.plots.picking import spaced
+from bayes_decisions.losses.loss_matrix import LossMatrix, parts_of
+from bayes_decisions.losses.matrix import MatrixLosses
+from bayes_decisions.plots.case_selection import spaced
 from bayes_decisions.plots.wording import as_typed, counted, rounded
 from bayes_decisions.report.facts import REFER, Facts
 from bayes_decisions.report.markup import Html, bullets, join, name, note, p, quoted, table, tag
@@ -83,14 +84,13 @@ def _rivals(facts: Facts) -> Html:
 
 def _entries(facts: Facts, decision: Decision) -> Html:
     """How far the entries of a matrix may move."""
-    problem, reject = decision._problem, decision.reject
+    problem, reject = facts.problem, decision.reject
     if not isinstance(problem.losses, MatrixLosses):
         return join()
-    layout = problem.cases.layout
+    layout = problem.layout
     entries = facts.size * layout.sizes[STATE] * layout.sizes[ACTION]
     uncertain = any(
-        set(problem.cases.arrays[key].dims) & set(layout.sample_dims)
-        for key in ("matrix", *problem.losses.cells.values())
+        set(a.dims) & set(layout.sample_dims) for a in (problem.losses.table, *problem.losses.cells.values())
     )
     if entries > _ENTRIES or (
         decision.criterion and entries * 50 * layout.sizes[STATE] * layout.n_draws**uncertain > _WORK
@@ -98,7 +98,7 @@ def _entries(facts: Facts, decision: Decision) -> Html:
         return p(
             "There are too many cases to try each entry of the table here. The analyst can do so for some of them."
         )
-    apart = reject is not None and (reject.min_prob_best is not None or reject._capacity(facts.n_cases) is not None)
+    apart = reject is not None and (reject.min_prob_best is not None or capacity(reject, facts.n_cases) is not None)
     ranges = loss_ranges(decision, of="best" if apart else "choice")
     aside = note("This is about the best action, and leaves referrals aside.") if apart else ""
     if not facts.few:
@@ -173,20 +173,21 @@ def _entries_in_counts(facts: Facts, ranges: xr.Dataset) -> Html:
 
 def _thresholds(facts: Facts) -> Html:
     """With two states and one fixed matrix, the rule itself."""
-    problem = facts.result._problem
-    matrix, arrays = problem.given, problem.cases.arrays
-    if not isinstance(matrix, LossMatrix) or len(matrix.states) != 2 or matrix._cells or matrix._table.ndim > 2:
-        return join()
+    problem = facts.problem
+    matrix = facts.record.description.loss
     if (
-        facts.result.criterion
-        or "allowed" in arrays
-        or any(ACTION in arrays[key].dims for key in {"draws", "weight"} & {*arrays})
+        not isinstance(matrix, LossMatrix)
+        or len(matrix.states) != 2
+        or parts_of(matrix).cells
+        or parts_of(matrix).table.ndim > 2
     ):
+        return join()
+    if facts.result.criterion or problem.allowed or not problem.losses.shares_outcomes:
         return join()
     columns = [matrix.actions.index(action) for action in facts.actions]
     losses = LossMatrix(problem.losses.sign * matrix.values.isel({ACTION: columns}))
     cost = facts.cost[0] if facts.cost is not None and np.ptp(facts.cost) == 0 else None
-    states = list(problem.cases.layout.coords.get_index(STATE))
+    states = list(problem.layout.coords.get_index(STATE))
     ranges = losses.thresholds(states[1], reject_cost=cost).dropna().sort_values("lower")
     body = [
         [f"{100 * low:.4g}% to {100 * high:.4g}%", _option(facts, label)] for label, (low, high) in ranges.iterrows()
@@ -208,7 +209,7 @@ def _thresholds(facts: Facts) -> Html:
 def _switches(facts: Facts, decision: Decision, dim: Hashable) -> Html:
     index = facts.every.like.get_index(dim)
     if len(index) < 2 or index.dtype.kind not in "iuf" or not np.isfinite(index).all():
-        options = decision._fields["position"].where(~decision.rejected, -1)
+        options = facts.record.fields["position"].where(~decision.rejected, -1)
         moved = options.min([dim]) != options.max([dim])
         noun = "combination" if len(decision.sweep_dims) > 1 else "case"
         where = f" in {int(moved.sum()):,} of {counted(moved.size, noun)}" * (moved.size > 1)

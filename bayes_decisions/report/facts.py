@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from bayes_decisions.decision.optimum import Optimum
-from bayes_decisions.decision.result import Decision, Result
-from bayes_decisions.decision.tables import as_given, bounds_as_given, case_index
+from bayes_decisions.decision.result import Decision, Result, problem_of
+from bayes_decisions.decision.tables import case_index
 from bayes_decisions.losses.criteria import ChanceConstraint
-from bayes_decisions.plots.picking import Picked, spaced
-from bayes_decisions.plots.risk_curves import safe_roundings
-from bayes_decisions.plots.wording import as_typed, chance, given_as, label_text, rounded
+from bayes_decisions.plots.case_selection import Picked, spaced
+from bayes_decisions.plots.other_amounts import safe_roundings
+from bayes_decisions.plots.wording import as_typed, chance, label_text, rounded
 from bayes_decisions.report.markup import Html, join, name, tag
 from bayes_decisions.report.precision import Errors, case_errors, overall_errors
 
@@ -27,24 +27,25 @@ class Facts:
     def __init__(self, result: Result, max_rows: int) -> None:
         self.result, self.max_rows = result, max_rows
         self.every = every = Picked(result, {})
+        self.record, self.problem = every.record, problem_of(result, "write_report")
         self.finite = isinstance(result, Decision)
         self.size = every.like.size
         self.n_cases = math.prod(every.like.sizes[dim] for dim in result.case_dims)
         self.swept = self.size > self.n_cases
         self.few = self.size <= _FEW and not self.swept
-        self.actions = result._problem.actions
+        self.actions = every.actions
         self.best = every.flat("position") if self.finite else np.zeros(self.size, int)
         self.rejected, self.reasons = every.flat("rejected"), every.flat("reject_reason")
         self.risk, self.bounds = every.by_action("risk"), every.by_action("interval")
-        self.cost = every.reject_cost()
-        self.word = given_as(result)
+        self.cost = every.reject_risk()
+        self.word = every.word
         self.better = "lower" if self.word == "loss" else "higher"
         adjusted = result.criterion is not None and not isinstance(result.criterion, ChanceConstraint)
         #: What the actions are compared by.
         self.measure = f"{'risk-adjusted' if adjusted else 'expected'} {self.word}"
         self.noun = "combination" if self.swept else "case"
         self.level = f"{100 * result.ci_prob:.6g}%"
-        self.votes = self.finite and not result._rules.why_no_votes(result._problem)
+        self.votes = self.finite and not self.record.why_no_votes
         self._errors: dict[int, Errors] = {}
         self._amounts: dict[int, float] = {}
 
@@ -64,7 +65,7 @@ class Facts:
         """A field in one row."""
         like = self.every.like
         at = dict(zip(like.dims, np.unravel_index(row, like.shape), strict=True))
-        return self.result._fields[field].variable.isel(at, missing_dims="ignore").to_numpy()[()]
+        return self.record.fields[field].variable.isel(at, missing_dims="ignore").to_numpy()[()]
 
     @property
     def case_head(self) -> Html:
@@ -118,7 +119,7 @@ class Facts:
             for field in (self.result.mean_risk, self.result.overall_interval)
         )
         error, bound = overall_errors(self.result, point)
-        if not self.result._problem.joint:
+        if not self.record.description.joint:
             # Errors of cases may all point one way, so that of their mean is at most their mean error.
             rows = point.rows[spaced(len(point.rows), 5)]
             self.load(rows)
@@ -130,12 +131,12 @@ class Facts:
     ) -> tuple[str, str]:
         """A mean and its bounds in the terms given, with digits enough to show differences of `spread`."""
         spread = spread if spread < abs(mean) else 0.0
-        text = rounded(as_given(self.result, mean), error, spread=spread)
+        text = rounded(self.record.as_given(mean), error, spread=spread)
         if np.isnan(bounds).any():
             return text, ""
         # Both ends go by the larger error, unless that would round the smaller end away.
         bound = np.maximum(bound, np.minimum(bound.max(), abs(bounds) / 10))
-        pairs = zip(bounds_as_given(self.result, bounds), abs(bounds_as_given(self.result, bound)), strict=True)
+        pairs = zip(self.record.bounds_as_given(bounds), abs(self.record.bounds_as_given(bound)), strict=True)
         ends = [rounded(end, own, spread=spread or np.ptp(bounds)) for end, own in pairs]
         return text, f"{ends[0]} to {ends[1]}"
 

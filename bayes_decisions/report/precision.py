@@ -5,13 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayes_decisions.decision.blocks import Block
-from bayes_decisions.decision.losses import draw_weights
-from bayes_decisions.decision.matrix_losses import MatrixLosses
-from bayes_decisions.decision.result import Result
-from bayes_decisions.inputs.layout import Layout
-from bayes_decisions.inputs.weights import average
-from bayes_decisions.plots.picking import Picked, blocks_of
+from bayes_decisions.compute.layout import Layout
+from bayes_decisions.decision.result import Result, problem_of
+from bayes_decisions.losses.matrix import MatrixLosses
+from bayes_decisions.plots.case_draws import single_cases
+from bayes_decisions.plots.case_selection import Picked
+from bayes_decisions.stats.averages import average
 from bayes_decisions.stats.monte_carlo import mean_error
 
 
@@ -35,21 +34,17 @@ class Errors:
 
 def case_errors(result: Result, rows: Iterable[int], best: np.ndarray) -> dict[int, Errors]:
     """The errors in the cases at the flat positions `rows`. `best` holds the position of each case's best action."""
-    every, losses, found = Picked(result, {}), result._problem.losses, {}
-    bounds = every.by_action("interval")
-    for block, places in blocks_of(result, list(rows)):
-        weights = draw_weights(block)
-        chances = losses.probabilities(block).copy() if isinstance(losses, MatrixLosses) else None
-        evaluation = losses.evaluate(block, weights, result.criterion)
-        terms = evaluation.losses if evaluation.terms is None else evaluation.terms
-        for row, inner in places.items():
-            each, own = (None if part is None else part[min(inner, len(part) - 1)] for part in (weights, chances))
-            found[row] = _errors(block, evaluation.losses[inner], terms[inner], own, each, bounds[row], best[row])
+    bounds, rows, found = Picked(result, {}).by_action("interval"), list(rows), {}
+    for row, case in zip(rows, single_cases(result, rows, "write_report"), strict=True):
+        draws = case.load()
+        chances = draws.probabilities()[0].copy() if isinstance(case.losses, MatrixLosses) else None
+        own, weights = draws.evaluate(result.criterion), None if draws.weights is None else draws.weights[0]
+        found[row] = _errors(case.layout, own.losses[0], own.scored[0], chances, weights, bounds[row], best[row])
     return found
 
 
 def _errors(
-    block: Block,
+    layout: Layout,
     losses: np.ndarray,
     terms: np.ndarray,
     chances: np.ndarray | None,
@@ -57,8 +52,6 @@ def _errors(
     bounds: np.ndarray,
     best: int,
 ) -> Errors:
-    layout = block.cases.layout
-
     def error(series: np.ndarray) -> np.ndarray:
         return series_error(series, weights, layout)
 
@@ -104,13 +97,13 @@ def bound_error(series: np.ndarray, weights: np.ndarray | None, layout: Layout, 
 
 def overall_errors(result: Result, point: Picked) -> tuple[float, np.ndarray]:
     """The errors of `mean_risk` and of `overall_interval` at one point of the sweeps."""
-    problem = result._problem
+    problem = problem_of(result, "write_report")
     draws, bounds = (
         field.isel(point.at, missing_dims="ignore").to_numpy().reshape(1, -1)
         for field in (result.overall_risk, result.overall_interval)
     )
     if np.isnan(draws).any():
         return np.nan, np.full(2, np.nan)
-    layout = problem.cases.layout
+    layout = problem.layout
     # Resampled draws repeat in runs, which the estimator sees as autocorrelation.
     return float(series_error(draws, None, layout)[0]), bound_error(draws, None, layout, bounds)[0]

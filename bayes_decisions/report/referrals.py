@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from bayes_decisions.decision.reject import REASONS
-from bayes_decisions.decision.tables import as_given
+from bayes_decisions.decision.reject import REASONS, capacity
 from bayes_decisions.plots.wording import as_typed, counted, portion
 from bayes_decisions.report.facts import Facts
 from bayes_decisions.report.markup import Html, bullets, folded, join, p, table, tag
@@ -14,6 +13,7 @@ _NAMES = {
     "threshold": "Unclear case",
     "min_prob_best": "Unsure choice",
     "cost": "Cheaper to refer",
+    "fee": "Worth the fee",
     "max_risk": "Too risky",
 }
 _OPEN = 10
@@ -27,13 +27,15 @@ def reason(facts: Facts, rule: str) -> str:
     if rule == "flagged":
         return "The case was marked beforehand for a person to look at."
     assert reject is not None
+    if rule == "fee":
+        return "Finding out the truth would save more than the fee."
     if rule == "cost":
         assert facts.cost is not None
         low, high = as_typed(facts.cost.min()), as_typed(facts.cost.max())
         cost = low if low == high else f"{low} to {high}, depending on the case"
         return f"A referral is taken to cost {cost}, which is better than can be expected of any action."
     if rule == "max_risk":
-        limit = as_typed(as_given(facts.result, reject.max_risk))
+        limit = as_typed(facts.record.as_given(reject.max_risk))
         return (
             f"Even the best action has an expected {facts.word} {'above' if facts.word == 'loss' else 'below'} {limit}."
         )
@@ -47,7 +49,7 @@ def referrals(facts: Facts) -> Html:
     """How many cases are referred, by which rules, and which."""
     reject, referred = facts.result.reject, np.flatnonzero(facts.rejected)
     rules = [rule for rule in REASONS[2:] if getattr(reject, rule, None) is not None]
-    rules = ["infeasible"] * ("prob_exceed" in facts.result._fields) + rules
+    rules = ["infeasible"] * ("prob_exceed" in facts.record.fields) + rules
     if not rules:
         return p("None. No rule for passing a case to a person was set.")
     noun = facts.noun
@@ -78,7 +80,7 @@ def referrals(facts: Facts) -> Html:
 
 def _capacity(facts: Facts, noun: str) -> Html:
     reject = facts.result.reject
-    places = None if reject is None else reject._capacity(facts.n_cases)
+    places = None if reject is None else capacity(reject, facts.n_cases)
     if places is None:
         return join()
     text = f"There is room for {counted(places, 'referral')}, for flagged cases first, then for the riskiest."

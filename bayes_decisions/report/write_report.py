@@ -9,7 +9,7 @@ from bayes_decisions.decision.result import Result
 from bayes_decisions.errors import InputError
 from bayes_decisions.files.atomic import whole_file
 from bayes_decisions.inputs.checks import check_number
-from bayes_decisions.plots.picking import computed
+from bayes_decisions.plots.case_selection import computed
 from bayes_decisions.plots.wording import counted, label_text
 from bayes_decisions.report.advice import case_list, expectation, recommendation
 from bayes_decisions.report.alternatives import alternatives
@@ -90,7 +90,7 @@ def _warnings(facts: Facts) -> Html:
 def _method(facts: Facts) -> Html:
     result = facts.result
     if result.sample_dims:
-        draws = counted(result._problem.cases.layout.n_draws, "simulation")
+        draws = counted(facts.problem.layout.n_draws, "simulation")
         basis = (
             f"The figures are averages over {draws} of what the model leaves unknown. Another run would give "
             "slightly different ones, so each is rounded: only its last digit is likely to move."
@@ -103,6 +103,6 @@ def _method(facts: Facts) -> Html:
     return join(
         p(basis),
         p("All of it rests on the analyst's model. If that does not fit the real world, the ranges do not show it."),
-        folded("Notes for the analyst", bullets([*remarks(result), *made])),
+        folded("Notes for the analyst", bullets([*remarks(facts.record), *made])),
         note(f"Made with bayes-decisions {version('bayes-decisions')}."),
     )

@@ -6,9 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from bayes_decisions.errors import InputError
-from bayes_decisions.inputs.checks import check_number
-
 BOUNDS = ["lower", "upper"]
 #: Rounding allowed in a sum of weights.
 _SLACK = 1e-12
@@ -24,14 +21,6 @@ class Interval:
 
     prob: float = 0.89
     kind: str = "eti"
-
-    def __post_init__(self) -> None:
-        prob = check_number(self.prob, "ci_prob")
-        if not 0 < prob < 1:
-            raise InputError(f"ci_prob must lie strictly between 0 and 1, such as 0.89; got {self.prob!r}.")
-        if self.kind not in ("eti", "hdi"):
-            raise InputError(f"ci_kind must be 'eti' or 'hdi'; got {self.kind!r}.")
-        object.__setattr__(self, "prob", prob)
 
     @property
     def attrs(self) -> dict[str, Any]:

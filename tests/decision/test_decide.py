@@ -11,7 +11,7 @@ import xarray as xr
 from scipy import stats
 
 import bayes_decisions as bd
-from bayes_decisions.decision import blocks
+from bayes_decisions.compute import runner
 from tests.decision.examples import (
     ACTIONS,
     LOSS,
@@ -41,9 +41,9 @@ def losses_with(p, cell):
     return losses
 
 
-@pytest.mark.parametrize("block", [blocks.BLOCK_VALUES, 2000, 1])
+@pytest.mark.parametrize("block", [runner.BLOCK_VALUES, 2000, 1])
 def test_every_field_in_blocks_of_any_size(block, monkeypatch):
-    monkeypatch.setattr(blocks, "BLOCK_VALUES", block)
+    monkeypatch.setattr(runner, "BLOCK_VALUES", block)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     p = probabilities(cases=23, draws=301)
     before = p.copy()
@@ -156,7 +156,7 @@ def test_a_sweep_is_each_decision_alone():
 
 
 def test_several_case_dims_or_none(monkeypatch):
-    monkeypatch.setattr(blocks, "BLOCK_VALUES", 2000)
+    monkeypatch.setattr(runner, "BLOCK_VALUES", 2000)
     p = probabilities(cases=6)
     grid = xr.DataArray(
         p.values.reshape(2, 100, 2, 3, 3),
@@ -275,3 +275,25 @@ def test_the_decision_stage_loads_no_heavy_library():
         ".describe(); bd.optimize; print({'pymc', 'pytensor', 'arviz', 'matplotlib'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_codes_that_seem_to_count_from_one_are_warned_of():
+    codes = xr.DataArray(np.random.default_rng(0).integers(1, 3, (40, 2)), dims=["draw", "obs"])
+    with pytest.warns(bd.DecisionWarning, match="count from 1"):
+        bd.decide(codes, LOSS, states=STATES)
+    from_one = bd.decide(codes, LOSS, states=dict(enumerate(STATES, 1)))
+    np.testing.assert_allclose(from_one.risk, TABLE[codes.values - 1].mean(0))
+
+
+def test_two_cases_whose_probabilities_sum_to_one_are_not_taken_for_one():
+    loss = {"well": {"wait": 0, "treat": 1}, "ill": {"wait": 2, "treat": 0}}
+    p = xr.DataArray([0.3, 0.7], dims="patient")
+    with pytest.raises(bd.InputError, match=r"state_dim=\(\)"):
+        bd.decide(p, loss, states=list(loss), sample_dims=())
+    two = bd.decide(p, loss, states=list(loss), sample_dims=(), state_dim=())
+    np.testing.assert_allclose(two.risk, [[0.6, 0.7], [1.4, 0.3]])
+
+
+def test_a_built_in_loss_is_no_utility():
+    with pytest.raises(bd.InputError, match="Pass it as loss="):
+        bd.decide(xr.DataArray([1.0, 2.0], dims="draw"), utility=bd.Pinball(under=3, over=1), actions=[1, 2])

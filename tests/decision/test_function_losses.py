@@ -5,7 +5,7 @@ import xarray as xr
 from scipy import stats
 
 import bayes_decisions as bd
-from bayes_decisions.decision import blocks, probing
+from bayes_decisions.compute import runner
 from tests.decision.examples import SAMPLE, assert_matches, over_cases
 
 RNG = np.random.default_rng(0)
@@ -18,8 +18,7 @@ SQUARED = (Y.values.reshape(200, 6, 1) - ACTIONS) ** 2
 @pytest.fixture(autouse=True, params=["one block", "many blocks"])
 def _block_size(request, monkeypatch):
     if request.param == "many blocks":
-        for module in (blocks, probing):
-            monkeypatch.setattr(module, "BLOCK_VALUES", 500)
+        monkeypatch.setattr(runner, "BLOCK_VALUES", 500)
 
 
 def squared(outcome, action, price=1):

@@ -29,8 +29,7 @@ SHIFT = by_case(1.0, -2.0, 3.0)
 @pytest.fixture(params=["one block", "many blocks"])
 def _blocks(request, monkeypatch):
     if request.param == "many blocks":
-        for module in ("blocks", "probing"):
-            monkeypatch.setattr(f"bayes_decisions.decision.{module}.BLOCK_VALUES", 200)
+        monkeypatch.setattr("bayes_decisions.compute.runner.BLOCK_VALUES", 200)
 
 
 def test_the_fields_are_those_of_the_chosen_action():
@@ -193,15 +192,6 @@ def test_lazy_draws_give_the_same(form, chunks):
         lazy = bd.optimize(draws.chunk(chunks), **options)
     expected = bd.optimize(draws, **options).to_dataset()
     xr.testing.assert_allclose(lazy.compute().to_dataset(), expected, rtol=1e-12, atol=0)
-
-
-def test_a_function_never_gets_all_cases_of_all_draws():
-    def loss(outcome, action, shift):
-        assert outcome.sizes.get("obs", 1) == 1 or outcome.sizes.get("draw") == 1
-        return squared(outcome + shift, action)
-
-    lazy = bd.optimize(DRAWS.chunk(obs=1), loss, loss_args={"shift": SHIFT}, **WIDE)
-    np.testing.assert_allclose(lazy.compute().choice, MEANS + SHIFT, rtol=1e-6)
 
 
 def test_lazy_faults_show_at_compute_time():

@@ -117,3 +117,36 @@ def test_max_risk_charges_nothing():
     d = decide([0.1, 0.7, 0.4], max_risk=0.3)
     assert d.reject_reason.values.tolist() == ["", "", "max_risk"]
     assert d.mean_risk == pytest.approx(0.2)
+
+
+def loans(shift=0.0):
+    p = xr.DataArray(np.random.default_rng(0).beta([16, 19, 17], 85, (1000, 3)), dims=["draw", "loan"])
+    size = xr.DataArray([1e6, 100, 5e3], dims="loan")
+    profit = {
+        "repay": {"lend": 0.12 * size, "decline": 0},
+        "default": {"lend": shift - 0.6 * size, "decline": shift},
+    }
+    return p, size.values, {"utility": profit, "states": list(profit)}
+
+
+@pytest.mark.parametrize("shift", [0, -3e7, 3e7])
+def test_without_a_cost_the_experts_get_the_largest_regrets(shift):
+    p, _, given = loans(shift)
+    d = bd.decide(p, **given, reject=bd.Reject(flagged=[True] * 3, max_count=2))
+    assert d.rejected.values.tolist() == [True, False, True]
+
+
+def test_a_fee_fires_below_what_knowing_the_state_saves():
+    p, size, given = loans()
+    repay = 1 - p.values.mean(0)
+    known, now = 0.12 * size * repay, np.maximum(size * (0.12 * repay - 0.6 * (1 - repay)), 0)
+    d = bd.decide(p, **given, reject=bd.Reject(fee=50))
+    assert (known - now > 50).tolist() == d.rejected.values.tolist() == [True, False, True]
+    assert d.reject_reason.values.tolist() == ["fee", "", "fee"]
+    assert -d.mean_risk.item() == pytest.approx(np.maximum(known - 50, now).mean())
+
+
+def test_a_cost_that_can_never_fire_is_warned_of():
+    p, _, given = loans()
+    with pytest.warns(bd.DecisionWarning, match="can never fire.*fee="):
+        bd.decide(p, **given, reject=bd.Reject(cost=50))

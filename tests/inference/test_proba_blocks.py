@@ -9,7 +9,7 @@ from distributed import Client, LocalCluster
 from scipy import stats
 
 from bayes_decisions import InputError, predict_proba
-from bayes_decisions.compute import memory
+from bayes_decisions.compute import memory, progress, runner
 from bayes_decisions.inference import row_blocks as blocks
 from bayes_decisions.inference.engine import program
 from tests.inference.by_hand import DRAWS, assert_bayes, posterior
@@ -35,7 +35,7 @@ def test_small_tiles_and_blocks(monkeypatch):
     for name, size in (("_TILE", 100), ("_KEPT", 40), ("_MOST_ROWS", 7)):
         monkeypatch.setattr(program, name, size)
     monkeypatch.setattr(blocks, "_BLOCK_BYTES", 12_000)
-    monkeypatch.setattr(blocks, "count_threads", lambda: 2)
+    monkeypatch.setattr(runner, "count_threads", lambda: 2)
     assert_bayes(predict(), expected, range(3))
 
 
@@ -79,6 +79,6 @@ def test_a_result_that_cannot_fit_is_refused_at_once(monkeypatch):
 
 @pytest.mark.parametrize(("patience", "progressbar", "shown"), [(0, True, True), (0, False, False), (99, True, False)])
 def test_only_long_runs_show_progress(monkeypatch, capsys, patience, progressbar, shown):
-    monkeypatch.setattr(blocks, "_PATIENCE", patience)
+    monkeypatch.setattr(progress, "PATIENCE", patience)
     assert_bayes(predict(progressbar=progressbar), expected, range(3))
     assert ("Predicting" in capsys.readouterr().err) == shown

@@ -11,7 +11,7 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 import bayes_decisions as bd
-from bayes_decisions.inputs.layout import Layout
+from bayes_decisions.inputs.alignment import lay_out
 from bayes_decisions.report import write_report as page_module
 from bayes_decisions.report.precision import bound_error
 from tests.report.problems import LOSS, STATES, UNIFORM, UTILITY, chances, diagnose, points, priced
@@ -125,7 +125,7 @@ def test_figures_are_rounded_to_their_monte_carlo_error(report, size, correlatio
 def test_the_error_of_a_bound_is_that_of_a_sample_quantile():
     draws = np.random.default_rng(0).normal(size=(40, 4000))
     exact = np.sqrt(0.055 * 0.945 / 4000) / scipy.stats.norm.pdf(scipy.stats.norm.ppf(0.055))
-    layout = Layout(xr.DataArray(draws[0], dims="draw"), ("draw",))
+    layout = lay_out(xr.DataArray(draws[0], dims="draw"), ("draw",))
     found = bound_error(draws, None, layout, np.quantile(draws, [0.055, 0.945], axis=1).T)
     assert_allclose(found.mean(axis=0), exact, rtol=0.15)
 

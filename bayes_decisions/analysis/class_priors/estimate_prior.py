@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -11,18 +12,17 @@ import xarray as xr
 from bayes_decisions.analysis.class_priors import mixture_weights
 from bayes_decisions.analysis.class_priors.shift_prior import (
     check_room,
-    read_count,
     read_source_shares,
-    reweighted,
+    share_ratio,
     with_divergences,
 )
-from bayes_decisions.decision.blocks import Block, Output
-from bayes_decisions.decision.matrix_losses import MatrixLosses
-from bayes_decisions.decision.probabilities import Probabilities, read_probabilities
+from bayes_decisions.compute.layout import Layout
+from bayes_decisions.compute.runner import Output
 from bayes_decisions.errors import InputError, warn
-from bayes_decisions.inputs.checks import check_number, read_rng
-from bayes_decisions.inputs.layout import Layout
+from bayes_decisions.inputs.alignment import Aligner
+from bayes_decisions.inputs.checks import check_number, read_count, read_rng
 from bayes_decisions.inputs.names import STATE
+from bayes_decisions.inputs.probabilities import Probabilities, read_probabilities
 from bayes_decisions.inputs.shares import by_state, named_states
 
 #: Values of the draws that are solved together. The sampler takes a state at a time, so it needs larger batches.
@@ -91,13 +91,13 @@ def estimate_prior(
         raise InputError("concentration= and n_draws= do not apply to method='em', which has no prior.")
     how: dict[str, Any] = {"var_name": var_name, "group": group, "sample_dims": sample_dims, "state_dim": state_dim}
     found = read_probabilities(probabilities, named_states(source), states=states, sweep_dims=sweep_dims, **how)
-    layout = found.layout
-    found = found.adding(source=read_source_shares(source, layout, states))
-    layout.check_sweeps()
+    aligner = Aligner(found.layout)
+    assumed, layout = read_source_shares(source, aligner, states), aligner.finish()
+    found = replace(found, layout=layout)
     prior = _read_concentration(concentration, layout, states)
     sizes = _result_draws(layout, n_draws, method)
 
-    ratios, centres = _likelihood_ratios(found)
+    ratios, centres = _likelihood_ratios(found, assumed)
     if method == "em":
         shares = [_most_likely(*sweep) for sweep in zip(ratios, centres, strict=True)]
     else:
@@ -117,7 +117,7 @@ def _read_concentration(concentration: Any, layout: Layout, states: Any) -> np.n
             layout.sizes[STATE], check_number(1 if concentration is None else concentration, "concentration")
         )
     else:
-        values = by_state(concentration, "concentration", layout, states).to_numpy()
+        values = by_state(concentration, "concentration", Aligner(layout), states).to_numpy()
     if values.ndim != 1 or not (np.isfinite(values) & (values > 0)).all():
         raise InputError(f"concentration must be a positive number, or one for each state; got {concentration!r}.")
     return values
@@ -129,26 +129,24 @@ def _result_draws(layout: Layout, n_draws: Any, method: str) -> dict[Hashable, i
         if n_draws is not None:
             raise InputError("n_draws= is for point probabilities. Here each of the draws gets one draw of the shares.")
         return {dim: layout.sizes[dim] for dim in layout.sample_dims}
-    return {"draw": read_count(4000 if n_draws is None else n_draws)}
+    return {"draw": read_count(4000 if n_draws is None else n_draws, "n_draws")}
 
 
-def _ratios(reader: MatrixLosses, block: Block) -> dict[str, np.ndarray]:
-    source = block.take("source", STATE)
-    values = reweighted(reader, block, -np.log(source))[:, 0]
-    values /= values.max(axis=1, keepdims=True)
-    return {"ratios": values, "source": np.broadcast_to(source.mean(axis=-1), values.shape[:2])}
+def _ratios(probabilities: np.ndarray, weights: None, factor: np.ndarray) -> dict[str, np.ndarray]:
+    values = probabilities[:, 0] * np.atleast_3d(factor)
+    return {"ratios": np.divide(values, values.max(axis=1, keepdims=True), out=values)}
 
 
-def _likelihood_ratios(found: Probabilities) -> tuple[np.ndarray, np.ndarray]:
+def _likelihood_ratios(found: Probabilities, source: xr.Variable) -> tuple[np.ndarray, np.ndarray]:
     """The ratios (sweep, draw, state, case) that `mixture_weights` takes, and the mean source shares (sweep, state)."""
-    layout = found.layout
+    layout, count = found.layout, len(found.states)
     check_room(found, "The cases' probabilities", "Estimate the shares from a random sample of the cases.")
-    outputs = {"ratios": Output((STATE, *layout.sample_dims), found.dtype), "source": Output((STATE,))}
-    results = xr.Dataset(found.run(functools.partial(_ratios, found.reader), outputs)).compute()
-    ratios = results["ratios"].transpose(*layout.kept_dims, *layout.sample_dims, STATE, ...).to_numpy()
-    centres = results["source"].mean(layout.total_dims).transpose(*layout.kept_dims, STATE).to_numpy()
-    sweeps, count = math.prod(layout.shape(layout.kept_dims)), layout.sizes[STATE]
-    return ratios.reshape(sweeps, layout.n_draws, count, -1), centres.reshape(sweeps, count)
+    outputs = {"ratios": Output((STATE, *layout.sample_dims), found.dtype)}
+    ratios = found.run(_ratios, outputs, factor=share_ratio(xr.Variable((), 1.0), source))["ratios"]
+    values = ratios.transpose(*layout.kept_dims, *layout.sample_dims, STATE, ...).to_numpy()
+    kept = {dim: layout.sizes[dim] for dim in (*layout.kept_dims, STATE)}
+    centres = source.mean([dim for dim in source.dims if dim not in kept]).set_dims(kept).to_numpy().reshape(-1, count)
+    return values.reshape(len(centres), layout.n_draws, count, -1), centres
 
 
 def _in_batches(solve: Callable[[np.ndarray], np.ndarray], ratios: np.ndarray, values: int) -> np.ndarray:

@@ -1,21 +1,22 @@
 """Correcting class probabilities for other class shares."""
 
 import functools
-import math
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from bayes_decisions.compute.layout import Layout
 from bayes_decisions.compute.memory import check_fits
-from bayes_decisions.decision.blocks import Block, Output
-from bayes_decisions.decision.matrix_losses import MatrixLosses
-from bayes_decisions.decision.probabilities import Probabilities, read_probabilities, take
-from bayes_decisions.errors import InputError
-from bayes_decisions.inputs.checks import check_number, first_bad
-from bayes_decisions.inputs.layout import Layout
-from bayes_decisions.inputs.names import ACTION, DIVERGENCES, SAMPLE_DIMS, STATE
+from bayes_decisions.compute.runner import Output
+from bayes_decisions.decision.diagnostics import trace_doubts
+from bayes_decisions.errors import InputError, about, warn
+from bayes_decisions.inputs.alignment import Aligner
+from bayes_decisions.inputs.checks import first_bad
+from bayes_decisions.inputs.names import DIVERGENCES, SAMPLE_DIMS, STATE
+from bayes_decisions.inputs.probabilities import Probabilities, read_probabilities
 from bayes_decisions.inputs.shares import named_states, read_shares
 
 
@@ -65,73 +66,70 @@ def shift_prior(
     how: dict[str, Any] = {"var_name": var_name, "group": group, "sample_dims": sample_dims, "state_dim": state_dim}
     known = named_states(source) or named_states(target)
     found = read_probabilities(probabilities, known, states=states, sweep_dims=sweep_dims, by_action=True, **how)
-    layout = found.layout
-    found = found.adding(
-        source=read_source_shares(source, layout, states), target=read_shares(target, "target", layout, states)
-    )
-    layout.check_sweeps()
-    if not found.cases.lazy:
+    aligner = Aligner(found.layout)
+    assumed = read_source_shares(source, aligner, states)
+    with about("target"):
+        factor = share_ratio(read_shares(target, "target", aligner, states), assumed)
+    layout = aligner.finish()
+    found = replace(found, layout=layout)
+    if not found.lazy:
         check_room(found, "The shifted probabilities", "Pass lazy draws: predict_proba(..., chunks=) or .chunk().")
 
     output = Output((*found.own_dims, *layout.sample_dims), found.dtype)
-    shifted = found.run(functools.partial(_shift, found.reader, found.dtype), {"probability": output})["probability"]
-    return with_divergences(shifted.transpose(*layout.sample_dims, ...), found)
+    number = xr.Variable(
+        layout.case_dims, np.arange(layout.count(layout.case_dims)).reshape(layout.shape(layout.case_dims))
+    )
+    shifted = found.run(functools.partial(_shift, layout), {"probability": output}, factor=factor, number=number)
+    return with_divergences(shifted["probability"].transpose(*layout.sample_dims, ...), found)
 
 
-def read_source_shares(source: Any, layout: Layout, states: Any) -> xr.Variable:
+@about("source")
+def read_source_shares(source: Any, aligner: Aligner, states: Any) -> xr.Variable:
     """The shares that the probabilities assume, none of which may be zero."""
-    shares = read_shares(source, "source", layout, states)
+    shares = read_shares(source, "source", aligner, states)
     if (bad := shares.to_numpy() == 0).any():
         raise InputError(
-            f"source has a share of zero{first_bad(layout.label(shares), bad)[1]}. Probabilities that assume a class "
-            "never occurs say nothing about what it looks like, and the correction would divide by zero. Fit the "
-            "model with cases of that class, or leave the class out everywhere."
+            f"source has a share of zero{first_bad(aligner.layout.label(shares), bad)[1]}. Probabilities that "
+            "assume a class never occurs say nothing about what it looks like, and the correction would divide by "
+            "zero. Fit the model with cases of that class, or leave the class out everywhere."
         )
     return shares
 
 
-def read_count(n_draws: Any) -> int:
-    """The number of draws that the user asked for."""
-    if not (count := check_number(n_draws, "n_draws", 1)).is_integer():
-        raise InputError(f"n_draws must be a whole number; got {n_draws!r}.")
-    return int(count)
+def share_ratio(target: xr.Variable, source: xr.Variable) -> xr.Variable:
+    """``target / source``, scaled so that the largest over the states is 1 and none overflows."""
+    with np.errstate(divide="ignore"):
+        logs = xr.ufuncs.log(target) - xr.ufuncs.log(source)
+    return xr.ufuncs.exp(logs - logs.max(STATE))
 
 
 def check_room(found: Probabilities, what: str, remedy: str) -> None:
     """Refuse probabilities that would not fit in memory."""
-    layout = found.layout
-    check_fits(
-        found.dtype.itemsize * layout.n_draws * math.prod(layout.shape((*layout.case_dims, *found.own_dims))),
-        what,
-        remedy,
-    )
+    dims = (*found.layout.sample_dims, *found.layout.case_dims, *found.own_dims)
+    check_fits(found.dtype.itemsize * found.layout.count(dims), what, remedy)
 
 
 def with_divergences(result: xr.DataArray, found: Probabilities) -> xr.DataArray:
     """The attribute passes the count on, and also tells `decide` that a result without draws holds point values."""
     if set(found.layout.sample_dims) <= set(SAMPLE_DIMS):
         return result.assign_attrs({DIVERGENCES: found.divergences})
-    found.warn_of_divergences()
+    for doubt in trace_doubts(found.divergences):
+        warn(doubt)
     return result
 
 
-def reweighted(reader: MatrixLosses, block: Block, log_factor: np.ndarray) -> np.ndarray:
-    """The probabilities times factors (case, state, draw), not yet summing to 1: (case, action, state, draw)."""
-    values, layout = take(reader, block), block.cases.layout
-    factor = np.exp(log_factor - log_factor.max(axis=1, keepdims=True))[:, None]
-    shape = (block.size, layout.sizes.get(ACTION, 1), layout.sizes[STATE], layout.n_draws)
-    return np.multiply(values, factor, out=block.buffer("reweighted", shape))
-
-
-def _shift(reader: MatrixLosses, dtype: np.dtype, block: Block) -> dict[str, np.ndarray]:
-    with np.errstate(divide="ignore"):
-        values = reweighted(reader, block, np.log(block.take("target", STATE)) - np.log(block.take("source", STATE)))
+def _shift(
+    layout: Layout, probabilities: np.ndarray, weights: None, factor: np.ndarray, number: np.ndarray
+) -> dict[str, np.ndarray]:
+    """`number` is each case's flat position in the `layout`, by which a message finds its labels."""
+    values = probabilities * np.atleast_3d(factor)[:, None]
     total = values.sum(axis=2, keepdims=True)
     if not total.all():
-        layout = block.layout
-        empty = layout.label((total == 0).any(axis=(1, 2, 3)).reshape(block.shape), layout.case_dims)
+        empty = np.arange(layout.count(layout.case_dims)) == number[(total == 0).any(axis=(1, 2, 3))][0]
+        place = first_bad(layout.label(empty.reshape(layout.shape(layout.case_dims)), layout.case_dims), empty)[1]
         raise InputError(
-            f"target gives the share zero to every state that is possible{first_bad(empty, empty, layout.offsets)[1]}, "
-            "so that case cannot occur in the target population. Give those states a small share."
+            f"target gives the share zero to every state that is possible{place}, so that case cannot occur in the "
+            "target population. Give those states a small share.",
+            argument="target",
         )
-    return {"probability": np.divide(values, total, out=values).astype(dtype, copy=False)}
+    return {"probability": np.divide(values, total, out=values)}

@@ -9,12 +9,12 @@ import xarray as xr
 from bayes_decisions.errors import InputError, listing
 from bayes_decisions.inference.model.posterior import read_posterior
 from bayes_decisions.inference.model.target_values import state_labels
-from bayes_decisions.inference.sampling.forward import read_count
 from bayes_decisions.inference.simulate import ClassSimulation
+from bayes_decisions.inputs.alignment import align, lay_out
+from bayes_decisions.inputs.checks import read_count
 from bayes_decisions.inputs.classes import check_same_states
-from bayes_decisions.inputs.layout import Layout
 from bayes_decisions.inputs.names import ACTION, DIVERGENCES, SAMPLE_DIMS, STATE
-from bayes_decisions.losses.matrix import LossMatrix
+from bayes_decisions.losses.loss_matrix import LossMatrix
 
 #: By default each draw gets this many rows, or more if all draws together would have fewer than the total.
 _ROWS, _TOTAL_ROWS = 2000, 10**6
@@ -116,6 +116,6 @@ def _loss_table(matrix: LossMatrix, states: list[Any], like: xr.DataArray) -> np
             f"loss varies along {listing(others)}, but simulated rows have no such dim. Give one matrix, or one "
             "for each posterior draw."
         )
-    aligned = Layout(like, like.dims, name="idata").align(values, "loss", own=(STATE, ACTION), sampled=True)
+    aligned = align(values, "loss", lay_out(like, like.dims, name="idata"), own=(STATE, ACTION), sampled=True)
     sizes = {**like.sizes, ACTION: len(matrix.actions), STATE: len(states)}
     return aligned.set_dims(sizes).to_numpy().reshape(like.size, len(matrix.actions), len(states))

@@ -9,7 +9,6 @@ import pandas as pd
 import scipy.sparse
 import xarray as xr
 
-from bayes_decisions.analysis.class_priors.shift_prior import read_count
 from bayes_decisions.analysis.evaluation.events import (
     event_position,
     read_event_classes,
@@ -17,18 +16,17 @@ from bayes_decisions.analysis.evaluation.events import (
     warn_if_reversed,
 )
 from bayes_decisions.compute.memory import check_fits
-from bayes_decisions.decision.blocks import Block, Output
-from bayes_decisions.decision.losses import ROUNDING
-from bayes_decisions.decision.matrix_losses import MatrixLosses
-from bayes_decisions.decision.probabilities import NAME, Probabilities, take
-from bayes_decisions.errors import InputError, listing
-from bayes_decisions.inputs.checks import check_number, check_numeric, read_rng
+from bayes_decisions.compute.runner import Output
+from bayes_decisions.decision.diagnostics import trace_doubts
+from bayes_decisions.errors import InputError, listing, warn
+from bayes_decisions.inputs.checks import check_number, check_numeric, read_count, read_interval, read_rng
 from bayes_decisions.inputs.classes import read_class_source
 from bayes_decisions.inputs.labels import as_array, check_unique
 from bayes_decisions.inputs.names import CI_BOUND, STATE
-from bayes_decisions.inputs.weights import normalise
+from bayes_decisions.inputs.probabilities import NAME, Probabilities
+from bayes_decisions.stats.averages import ROUNDING, normalise
 from bayes_decisions.stats.bootstrap import dirichlet
-from bayes_decisions.stats.intervals import BOUNDS, Interval
+from bayes_decisions.stats.intervals import BOUNDS
 
 STRATEGIES = ["model", "all", "none"]
 
@@ -92,8 +90,8 @@ def decision_curve(
     >>> curve.net_benefit.values.ravel().tolist()
     [0.4375, 0.375, 0.0]
     """
-    interval, cuts = Interval(ci_prob, ci_kind), _read_thresholds(thresholds)
-    harm, n_draws = check_number(harm, "harm", 0), read_count(n_draws)
+    interval, cuts = read_interval(ci_prob, ci_kind), _read_thresholds(thresholds)
+    harm, n_draws = check_number(harm, "harm", 0), read_count(n_draws, "n_draws")
     if prevalence is not None and not 0 < (prevalence := check_number(prevalence, "prevalence")) < 1:
         raise InputError(f"prevalence must lie strictly between 0 and 1; got {prevalence!r}.")
     source = read_class_source(probabilities, var_name=var_name, group=group, sample_dims=sample_dims, name=NAME)
@@ -105,7 +103,8 @@ def decision_curve(
             "the event alone."
         )
     position = event_position(found.states, event, states)
-    found.warn_of_divergences()
+    for doubt in trace_doubts(found.divergences):
+        warn(doubt)
 
     risks = found.mean().isel({STATE: position}).to_numpy().ravel()
     order = np.argsort(cuts)
@@ -167,14 +166,14 @@ def _expected_shares(
     found: Probabilities, position: int, risks: np.ndarray, groups: np.ndarray, count: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
     """The expected share (group, outcome) of all cases, the same in each draw, and the draws' weights."""
-    layout, log_weights = found.layout, found.cases.arrays.get("log_weights")
+    layout, log_weights = found.layout, found.log_weights and found.log_weights.variable
     sizes, events = np.bincount(groups, minlength=count), np.bincount(groups, risks, minlength=count)
     centre = np.stack([sizes - events, events], axis=-1) / len(risks)
     if not layout.sample_dims or (log_weights is not None and log_weights.size > layout.n_draws):
         return centre, np.empty((0, count, 2)), None
     check_fits(8 * len(risks) * layout.n_draws, "The event's probabilities", "Use a random sample of the cases.")
     output = Output(layout.sample_dims)
-    values = found.run(functools.partial(_of_event, found.reader, position), {"event": output})["event"].to_numpy()
+    values = found.run(functools.partial(_of_event, position), {"event": output})["event"].to_numpy()
     members = scipy.sparse.csr_array((np.ones(len(risks)), (groups, np.arange(len(risks)))), shape=(count, len(risks)))
     events = (members @ values.reshape(len(risks), -1)).T
     draws = np.stack([sizes - events, events], axis=-1) / len(risks)
@@ -183,8 +182,8 @@ def _expected_shares(
     return centre, draws, normalise(log_weights.transpose(*layout.sample_dims, ...).to_numpy().ravel().astype(float))
 
 
-def _of_event(reader: MatrixLosses, position: int, block: Block) -> dict[str, np.ndarray]:
-    return {"event": take(reader, block)[:, 0, position]}
+def _of_event(position: int, probabilities: np.ndarray, weights: np.ndarray | None) -> dict[str, np.ndarray]:
+    return {"event": probabilities[:, 0, position]}
 
 
 def _at_prevalence(shares: np.ndarray, prevalence: float) -> np.ndarray:

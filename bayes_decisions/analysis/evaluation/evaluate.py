@@ -1,34 +1,24 @@
 """Checking policies against what turned out true."""
 
-import math
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_decisions.analysis.class_priors.shift_prior import read_count
-from bayes_decisions.analysis.evaluation.policies import (
-    Trial,
-    on_every_case,
-    read_trial,
-    used_actions,
-    with_classes_named,
-)
 from bayes_decisions.analysis.evaluation.policy_losses import Scoring, expected, realised
-from bayes_decisions.decision.reading import Options, one_of, read_matrix
-from bayes_decisions.decision.result import Decision, Result
-from bayes_decisions.errors import InputError, listing, suggestion
-from bayes_decisions.inputs.checks import check_finite, check_numeric, first_bad, read_rng
-from bayes_decisions.inputs.classes import state_positions
+from bayes_decisions.analysis.evaluation.trial import Trial, read_trial, with_classes_named
+from bayes_decisions.analysis.policy import read_charge, with_charges
+from bayes_decisions.compute.layout import Layout
+from bayes_decisions.decision.options import Options, one_of
+from bayes_decisions.decision.read_problem import read_matrix
+from bayes_decisions.errors import InputError, about, listing, suggestion
+from bayes_decisions.inputs.checks import read_count, read_interval, read_rng
 from bayes_decisions.inputs.labels import label_array, read_labels
-from bayes_decisions.inputs.layout import Layout
-from bayes_decisions.inputs.names import ACTION, REJECT, STATE
-from bayes_decisions.inputs.truth import as_cases, state_codes
-from bayes_decisions.losses.matrix import LossMatrix
+from bayes_decisions.losses.loss_matrix import LossMatrix
 from bayes_decisions.stats.bootstrap import bootstrap_means
-from bayes_decisions.stats.intervals import Interval
 
 #: Relative difference within which two policies' mean losses are tied.
 _TIE = 1e-12
@@ -41,6 +31,7 @@ def evaluate(
     *,
     utility: Any = None,
     reject_cost: Any = None,
+    reject_fee: Any = None,
     baseline: Any = None,
     states: Any = None,
     actions: Any = None,
@@ -67,8 +58,9 @@ def evaluate(
         Each case's state or outcome. Cases are matched by label where both sides have labels.
     loss, utility
         Exactly one: a matrix or a function, as in `decide` and `optimize`. The table is in losses either way.
-    reject_cost : float or array over cases, optional
-        The loss of a rejected case; needed if any policy rejects.
+    reject_cost, reject_fee : float or array over cases, optional
+        The whole loss of a rejected case; or an expert's fee, paid on top of the best action's loss for the true
+        state. One is needed if a policy rejects, unless it was made with ``Reject(fee=)`` and so has its own fee.
     baseline : optional
         A policy's name. Adds ``difference``, ``difference_lower`` and ``difference_upper``: the paired loss beyond it.
     states : list or mapping, optional
@@ -109,28 +101,27 @@ def evaluate(
         raise InputError(
             f"baseline is {baseline!r}, but the policies are {listing(policies)}.{suggestion(baseline, policies)}"
         )
-    interval, n_draws = Interval(ci_prob, ci_kind), read_count(n_draws)
+    interval, n_draws = read_interval(ci_prob, ci_kind), read_count(n_draws, "n_draws")
     options = Options(
         states=states, actions=actions, loss_args=loss_args, sweep_dims=sweep_dims, outcome_dims=outcome_dims
     )
     given, name = one_of(loss, utility)
-    given = given if callable(given) else read_matrix(given, options)
-    known = (
-        given.actions if isinstance(given, LossMatrix) else () if actions is None else read_labels(actions, "actions")
-    )
+    with about(name):
+        given = given if callable(given) else read_matrix(given, options)
+    by_matrix = isinstance(given, LossMatrix)
+    known = given.actions if by_matrix else [] if actions is None else read_labels(actions, "actions")
     named = {f"policies[{key!r}]": policy for key, policy in policies.items()}
     trial = read_trial(named, truth, known, options.sweep_dims, options.outcome_dims)
-    if isinstance(given, LossMatrix):
-        trial = with_classes_named(trial, states, known)
-    scoring = Scoring(given, name, loss_args, options.outcome_dims, states)
+    trial = _priced(with_classes_named(trial, states, known) if by_matrix else trial, reject_cost, reject_fee)
+    scoring = Scoring(given, name, loss_args, options.outcome_dims, states, tuple(known))
 
-    layout, cost = trial.layout, _read_reject_cost(reject_cost, trial)
-    losses = [realised(policy, trial, scoring) for policy in trial.policies]
-    layout.check_sweeps()
-    rejected = np.stack([_flat(policy.rejected, layout)[..., 0] for policy in trial.policies])
-    charges = rejected * _flat(cost, layout)[..., 0]
-    spent = np.stack(np.broadcast_arrays(*(_flat(values, layout) for values in losses))) + charges[..., None]
-    hoped = np.stack([_flat(expected(policy, trial, scoring), layout)[..., 0] for policy in trial.policies]) + charges
+    losses = realised(trial, scoring)
+    layout = trial.aligner.finish()
+    rejected = _stacked([policy.rejected for policy in trial.policies], trial)
+    amounts = [policy.charge.amount if policy.charge else xr.DataArray(0.0) for policy in trial.policies]
+    charges = rejected * _stacked(amounts, trial)
+    spent = _stacked(losses, trial) + charges
+    hoped = _stacked([expected(policy, trial, scoring) for policy in trial.policies], trial) + charges
     draws = bootstrap_means(spent, n_draws, read_rng(random_seed))
 
     means, bounds = spent.mean(axis=(2, 3)), interval.of(draws)
@@ -140,8 +131,8 @@ def evaluate(
         "lower": bounds[..., 0],
         "upper": bounds[..., 1],
         "prob_best": (wins / wins.sum(axis=0)).mean(axis=-1),
-        "coverage": (~rejected).mean(axis=-1),
-        "expected": hoped.mean(axis=-1),
+        "coverage": (~rejected).mean(axis=(2, 3)),
+        "expected": hoped.mean(axis=(2, 3)),
     }
     if baseline is not None:
         base = list(policies).index(baseline)
@@ -157,91 +148,31 @@ def evaluate(
     return table
 
 
-def confusion(policy: Any, truth: Any, *, states: Any = None, actions: Any = None) -> pd.DataFrame:
-    """Count a policy's cases by true state and by action.
-
-    Parameters
-    ----------
-    policy : Decision or plain actions
-    truth : array, Series or DataArray
-        Each case's state. Cases are matched by label where both sides have labels.
-    states : list or mapping, optional
-        What the codes 0, 1, ... in `truth` mean. Where the policy has no matrix, also the rows' order.
-    actions : list, optional
-        The columns and their order: by default the decision's actions, or else those taken, sorted.
-
-    Returns
-    -------
-    DataFrame
-        Laid out like a loss matrix, with a row for each state and a column for each action, and a last column
-        ``"reject"`` where the policy can reject.
-
-    Examples
-    --------
-    >>> confusion(["wait", "treat", "treat"], [0, 0, 1], states=["well", "ill"])
-    action  treat  wait
-    state
-    well        1     1
-    ill         1     0
-    """
-    columns = None if actions is None else read_labels(actions, "actions")
-    if isinstance(truth, xr.Dataset | xr.DataTree):
-        truth = as_cases(truth, "truth")
-    trial = with_classes_named(read_trial({"policy": policy}, truth, columns or ()), states, columns or ())
-    layout, (found,), result = trial.layout, trial.policies, trial.policies[0].result
-    if layout.kept_dims:
+def _priced(trial: Trial, reject_cost: Any, reject_fee: Any) -> Trial:
+    """The trial with a charge for every policy that rejects."""
+    if reject_cost is not None and reject_fee is not None:
         raise InputError(
-            f"policy varies along {listing(layout.kept_dims)}. Pass one value's, as policy.choice.sel(...)."
+            "Give reject_cost=, the whole loss of a rejected case, or reject_fee=, which is paid on top of the best "
+            "action's loss; not both."
         )
-    if isinstance(trial.truth, xr.Dataset) or ACTION in trial.truth.dims:
-        raise InputError("truth must hold one state for each case, as an array, a Series or a DataArray.")
-    rows = _states(result, trial.truth, states)
-    columns = columns or (result.actions if isinstance(result, Decision) else _sorted(used_actions(found)))
-    taken, rejected = on_every_case(found.action, layout), on_every_case(found.rejected, layout).to_numpy()
-    positions = state_positions(taken.to_numpy(), {action: i for i, action in enumerate(columns)})
-    if (bad := (positions < 0) & ~rejected).any():
-        action, place = first_bad(taken, bad)
-        raise InputError(f"policy takes the action {action!r}{place}, which is not in actions={listing(columns)}.")
-    positions = np.where(rejected, len(columns), positions)
-    if rejected.any() or (result is not None and result.reject is not None):
-        columns = [*columns, REJECT]
-    counts = np.zeros((len(rows), len(columns)), int)
-    np.add.at(counts, (on_every_case(state_codes(trial.truth, rows, states), layout).to_numpy(), positions), 1)
-    return pd.DataFrame(counts, pd.Index(label_array(rows), name=STATE), pd.Index(label_array(columns), name=ACTION))
+    cost = read_charge(reject_cost, "reject_cost", trial.aligner)
+    policies = with_charges(trial.policies, cost or read_charge(reject_fee, "reject_fee", trial.aligner, is_fee=True))
+    for policy in policies:
+        if policy.charge is None and policy.rejected.any():
+            raise InputError(
+                f"{policy.name} rejects cases, so give reject_cost=, the loss of passing one to a human, or an "
+                "expert's reject_fee=. Leaving them out would flatter it.",
+                argument="reject_cost",
+            )
+    return replace(trial, policies=policies)
 
 
-def _states(result: Result | None, truth: xr.DataArray, states: Any) -> list[Any]:
-    if result is not None and isinstance(result._problem.given, LossMatrix):
-        return result._problem.given.states
-    if states is not None:
-        return read_labels(dict.fromkeys(states.values()) if isinstance(states, Mapping) else states, "states")
-    return _sorted(pd.unique(truth.to_numpy().ravel()).tolist())
-
-
-def _sorted(labels: list[Any]) -> list[Any]:
-    return sorted(labels, key=lambda label: (isinstance(label, str), label))
-
-
-def _read_reject_cost(reject_cost: Any, trial: Trial) -> xr.DataArray:
-    if reject_cost is None:
-        for policy in trial.policies:
-            if policy.rejected.any():
-                raise InputError(
-                    f"{policy.name} rejects cases, so give reject_cost=, the loss of passing one to a human. Leaving "
-                    "them out would flatter it."
-                )
-        return xr.DataArray(0.0)
+def _stacked(arrays: list[xr.DataArray], trial: Trial) -> np.ndarray:
+    """An array for each policy, in the trial's order, as (policy, sweep, case, draw)."""
     layout = trial.layout
-    cost = layout.label(layout.align(reject_cost, "reject_cost")).compute()
-    check_numeric(cost, "reject_cost")
-    check_finite(cost, "reject_cost")
-    return cost
-
-
-def _flat(values: xr.DataArray, layout: Layout) -> np.ndarray:
-    """Values in the layout's order as (sweep, case, draw)."""
-    ordered = on_every_case(values, layout).transpose(*layout.kept_dims, *layout.total_dims, ...).to_numpy()
-    return ordered.reshape(math.prod(layout.shape(layout.kept_dims)), math.prod(layout.shape(layout.total_dims)), -1)
+    ordered = (trial.on_every_case(array).transpose(*layout.kept_dims, *layout.total_dims, ...) for array in arrays)
+    shape = (layout.count(layout.kept_dims), layout.n_cases, -1)
+    return np.stack(np.broadcast_arrays(*(array.to_numpy().reshape(shape) for array in ordered)))
 
 
 def _rows(names: list[Any], layout: Layout) -> pd.Index:

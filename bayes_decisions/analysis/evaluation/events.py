@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayes_decisions.decision.probabilities import NAME, Probabilities, read_probabilities, summing_dim
 from bayes_decisions.errors import InputError, listing, plain, suggestion, warn
 from bayes_decisions.inputs.checks import check_numeric, check_probabilities
 from bayes_decisions.inputs.draws import Source
 from bayes_decisions.inputs.labels import read_labels
 from bayes_decisions.inputs.names import OBS, STATE
+from bayes_decisions.inputs.probabilities import NAME, Probabilities, read_probabilities, summing_dim
 from bayes_decisions.inputs.truth import read_truth, state_codes
 
 
@@ -49,7 +49,7 @@ def _implied_states(source: Source, found: Probabilities, truth: Any, event: Any
     label = source.array.coords.get(STATE)
     selected = None if label is None or label.ndim else plain(label.to_numpy())
     name = selected if event is None else event
-    if found.reader.form != "event" or name is None or name == 1:
+    if found.classes.form != "event" or name is None or name == 1:
         return None
     if name == 0:
         raise InputError(
@@ -86,11 +86,7 @@ def _second(states: Any) -> Any:
 
 def read_events(truth: Any, found: Probabilities, position: int, states: Any = None) -> np.ndarray:
     """1 in the cases where the event occurred, else 0. `states` is the user's argument."""
-    layout = found.layout
-    values = read_truth(truth, layout)
-    values = layout.label(
-        values.variable.set_dims(dict(zip(layout.case_dims, layout.shape(layout.case_dims), strict=True)))
-    )
+    values = read_truth(truth, found.layout)
     known = [found.states[1 - position], found.states[position]]
     seen = pd.unique(values.to_numpy().ravel()).tolist()
     if all(isinstance(value, bool) for value in seen) and not isinstance(known[0], bool):
@@ -104,7 +100,7 @@ def read_events(truth: Any, found: Probabilities, position: int, states: Any = N
                 )
             known = [0, 1]
         states = None
-    return state_codes(values, known, states).to_numpy().ravel()
+    return found.layout.over_cases(state_codes(values, known, states).variable).to_numpy().ravel()
 
 
 def warn_if_reversed(risks: np.ndarray, events: np.ndarray, event: Any) -> None:

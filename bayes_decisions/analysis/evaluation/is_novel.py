@@ -8,8 +8,8 @@ import xarray as xr
 from scipy.special import logsumexp
 
 from bayes_decisions.errors import InputError, listing, warn
+from bayes_decisions.inputs.names import SAMPLE_DIMS
 
-_SAMPLE_DIMS = ("chain", "draw", "sample")
 #: Values that are read at a time.
 _BLOCK = 2**21
 #: Equal rows can differ by this much in score, through rounding.
@@ -96,7 +96,7 @@ def _score(evidence: xr.DataArray, name: str) -> xr.DataArray:
     """The log of the mean density over draws."""
     if not evidence.size:
         raise InputError(f"{name} has no rows or no draws.")
-    dims = [dim for dim in _SAMPLE_DIMS if dim in evidence.dims]
+    dims = [dim for dim in SAMPLE_DIMS if dim in evidence.dims]
     draws = prod(evidence.sizes[dim] for dim in dims)
     if evidence.chunks is not None:
         evidence = evidence.chunk(dict.fromkeys(dims, -1))

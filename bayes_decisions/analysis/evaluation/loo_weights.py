@@ -1,6 +1,5 @@
 """Leave-one-out weights of the draws, so that training cases can be decided as if they were new."""
 
-import functools
 import math
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -9,16 +8,16 @@ import numpy as np
 import scipy.special
 import xarray as xr
 
+from bayes_decisions.compute.layout import Layout
 from bayes_decisions.compute.memory import check_fits
-from bayes_decisions.decision.blocks import Block, Output
+from bayes_decisions.compute.runner import Output
 from bayes_decisions.decision.diagnostics import count_cases
-from bayes_decisions.decision.matrix_losses import MatrixLosses
-from bayes_decisions.decision.probabilities import read_probabilities, take
 from bayes_decisions.errors import InputError, warn
+from bayes_decisions.inputs.alignment import lay_out
 from bayes_decisions.inputs.checks import check_finite, check_numeric, first_bad
 from bayes_decisions.inputs.containers import is_trace
 from bayes_decisions.inputs.draws import read_source
-from bayes_decisions.inputs.layout import Layout
+from bayes_decisions.inputs.probabilities import read_probabilities
 from bayes_decisions.inputs.truth import read_truth, state_codes
 
 #: The fewest draws whose largest fifth is a tail that can be fitted.
@@ -102,7 +101,7 @@ def _check_size(layout: Layout) -> None:
     if layout.n_draws < _FEWEST_DRAWS:
         have = f"has {layout.n_draws} draws" if layout.sample_dims else "holds point values"
         raise InputError(f"{layout.name} {have}; leave-one-out weights need at least {_FEWEST_DRAWS} draws.")
-    size = 16 * layout.n_draws * math.prod(layout.shape(layout.case_dims))
+    size = 16 * layout.n_draws * layout.count(layout.case_dims)
     check_fits(size, "The leave-one-out weights", "Use a random sample of the training cases.")
 
 
@@ -112,8 +111,8 @@ def _of_true_labels(
     found = read_probabilities(probabilities, states=states, state_dim=state_dim, **where)
     layout = found.layout
     _check_size(layout)
-    found = found.adding(truth=state_codes(read_truth(truth, layout), found.states, states).variable)
-    values = found.run(functools.partial(_of_truth, found.reader), {"p": Output(layout.sample_dims)})["p"].compute()
+    codes = state_codes(read_truth(truth, layout), found.states, states)
+    values = found.run(_of_truth, {"p": Output(layout.sample_dims)}, truth=codes.variable)["p"].compute()
     if (bad := values.to_numpy() == 0).any():
         raise InputError(
             f"probabilities gives the true state the probability 0{first_bad(values, bad)[1]}, which no draw of a "
@@ -122,15 +121,15 @@ def _of_true_labels(
     return layout, values.copy(data=np.log(values.data))
 
 
-def _of_truth(reader: MatrixLosses, block: Block) -> dict[str, np.ndarray]:
-    return {"p": take(reader, block)[np.arange(block.size), 0, block.take("truth", dtype=np.intp)[:, 0]]}
+def _of_truth(probabilities: np.ndarray, weights: np.ndarray | None, truth: np.ndarray) -> dict[str, np.ndarray]:
+    return {"p": probabilities[np.arange(len(truth)), 0, truth]}
 
 
 def _read_log_likelihood(given: Any, where: dict[str, Any]) -> tuple[Layout, xr.DataArray]:
     if is_trace(given) and where["group"] is None:
         where = where | {"group": "log_likelihood"}
     source = read_source(given, **where, name="log_likelihood")
-    layout = Layout(source.array, source.sample_dims, name="log_likelihood")
+    layout = lay_out(source.array, source.sample_dims, name="log_likelihood")
     _check_size(layout)
     values = source.array.compute()
     check_numeric(values, "log_likelihood")

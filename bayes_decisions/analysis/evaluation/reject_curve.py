@@ -1,26 +1,28 @@
 """Risk against coverage: what passing the hardest cases to a human buys."""
 
 import functools
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_decisions.analysis.evaluation.policies import Policy, on_every_case, read_trial
 from bayes_decisions.analysis.evaluation.policy_losses import Scoring, realised
+from bayes_decisions.analysis.evaluation.trial import read_trial
+from bayes_decisions.analysis.given_result import given_result
 from bayes_decisions.compute.memory import check_fits
-from bayes_decisions.decision.blocks import Block, Output
-from bayes_decisions.decision.losses import ROUNDING, Losses, draw_weights
-from bayes_decisions.decision.matrix_losses import MatrixLosses
+from bayes_decisions.compute.progress import in_memory
+from bayes_decisions.compute.runner import Output
+from bayes_decisions.decision.problem import LossDraws, Problem
+from bayes_decisions.decision.record import Record
 from bayes_decisions.decision.reject import Reject
-from bayes_decisions.decision.result import Result
-from bayes_decisions.errors import InputError, listing
+from bayes_decisions.decision.result import Result, problem_of, record_of
+from bayes_decisions.errors import InputError, about, listing
 from bayes_decisions.inputs.checks import check_number
-from bayes_decisions.inputs.names import ACTION, CI_BOUND
-from bayes_decisions.inputs.weights import average
+from bayes_decisions.inputs.names import CI_BOUND
+from bayes_decisions.losses.matrix import MatrixLosses
+from bayes_decisions.stats.averages import ROUNDING, average
 from bayes_decisions.stats.intervals import BOUNDS
 
 #: For each way to rank the cases: the rule of `Reject` that applies it, and the sign that puts easy cases first.
@@ -172,27 +174,28 @@ def reject_curve(
     >>> curve.rule(0.15, prob=0.9)
     Reject(max_risk=0.3)
     """
-    decision = _read_decision(decision, by)
-    problem, layout = decision._problem, decision._problem.cases.layout
-    n_cases = math.prod(layout.shape(layout.case_dims))
+    decision = given_result(decision, "reject_curve")
+    record, problem = record_of(decision), problem_of(decision, "reject_curve")
+    _check_ranking(by, record, problem)
+    layout, n_cases = problem.layout, record.n_cases
     check_fits(16 * n_cases * layout.n_draws, "The cases' losses", "Draw the curve for a random sample of the cases.")
     outputs = {"loss": Output(layout.sample_dims)} | ({"top": Output()} if by == "probability" else {})
-    kernel = functools.partial(_best_losses, problem.losses, by == "probability")
-    found = xr.Dataset(problem.adding(position=decision._fields["position"].variable).run(kernel, outputs)).compute()
-    risks, losses = decision._of_best("risk").to_numpy().ravel(), found["loss"].to_numpy().reshape(n_cases, -1)
+    kernel = functools.partial(_best_losses, by == "probability")
+    found = in_memory(problem.run(kernel, outputs, {"position": record.fields["position"].variable}))
+    risks, losses = record.of_best("risk").to_numpy().ravel(), found["loss"].to_numpy().reshape(n_cases, -1)
 
-    values = (found["top"] if by == "probability" else decision._of_best(by)).to_numpy().ravel()
+    values = (found["top"] if by == "probability" else record.of_best(by)).to_numpy().ravel()
     feasible = np.flatnonzero(decision.reject_reason.to_numpy().ravel() != "infeasible")
     if not feasible.size:
         raise InputError("No case of decision meets its chance constraint, so none can be kept.")
     order = feasible[np.argsort(_RULES[by][1] * values[feasible], kind="stable")]
-    rounding = 4 * (ROUNDING + getattr(problem.losses, "precision", 0.0))
+    rounding = 4 * (ROUNDING + problem.losses.precision)
     kept, cutoffs = _cutoffs(values[order], rounding)
     joint = problem.joint and bool(layout.sample_dims)
     draws = _running_means(losses, order, kept) if joint else np.empty((len(kept), 0))
     shared = problem.weights() if joint else None
     weights = None if shared is None else shared.transpose(*layout.sample_dims, ...).to_numpy().ravel()
-    bounds = decision._rules.interval.of(draws, weights) if joint else np.full((len(kept), 2), np.nan)
+    bounds = record.rules.interval.of(draws, weights) if joint else np.full((len(kept), 2), np.nan)
 
     fields = {
         "risk": (_COVERAGE, _running_means(risks, order, kept)),
@@ -200,7 +203,7 @@ def reject_curve(
         "cutoff": (_COVERAGE, cutoffs),
     }
     if truth is not None:
-        fields["realised"] = (_COVERAGE, _running_means(_realised(decision, truth, states), order, kept))
+        fields["realised"] = (_COVERAGE, _running_means(_realised(decision, problem, truth, states), order, kept))
     covers = (
         "the expected loss of the cases kept"
         if decision.draws_of == "risk"
@@ -211,33 +214,24 @@ def reject_curve(
     return RejectCurve(xr.Dataset(fields, {_COVERAGE: kept / n_cases, CI_BOUND: BOUNDS}, attrs), draws, weights)
 
 
-def _read_decision(decision: Any, by: str) -> Result:
-    if not isinstance(decision, Result):
-        raise InputError(f"decision must be the result of decide or optimize; got {type(decision).__name__}.")
-    if not isinstance(by, str) or by not in _RULES:
-        raise InputError(f"by must be one of {listing(_RULES)}; got {by!r}.")
-    if decision.sweep_dims:
-        raise InputError(
-            f"decision varies along {listing(decision.sweep_dims)}. Decide at one value for a reject curve."
-        )
-    problem = decision._problem
-    by_action = any(ACTION in array.dims for name, array in problem.cases.arrays.items() if name in ("draws", "weight"))
-    if by == "probability" and (not isinstance(problem.losses, MatrixLosses) or by_action):
-        raise InputError(
-            "by='probability' needs class probabilities that are the same under every action. Use by='risk'."
-        )
-    why = decision._rules.why_no_votes(problem) if "prob_best" in decision._fields else "the actions are continuous"
-    if by == "prob_best" and why:
-        raise InputError(f"by='prob_best' needs prob_best, which this decision lacks: {why}.")
-    return decision.compute()
+def _check_ranking(by: str, record: Record, problem: Problem) -> None:
+    if sweeps := record.description.sweep_dims:
+        raise InputError(f"decision varies along {listing(sweeps)}. Decide at one value for a reject curve.")
+    with about("by"):
+        if not isinstance(by, str) or by not in _RULES:
+            raise InputError(f"by must be one of {listing(_RULES)}; got {by!r}.")
+        if by == "probability" and not (isinstance(problem.losses, MatrixLosses) and problem.losses.shares_outcomes):
+            raise InputError(
+                "by='probability' needs class probabilities that are the same under every action. Use by='risk'."
+            )
+        if by == "prob_best" and (why := record.why_no_votes if record.finite else "the actions are continuous"):
+            raise InputError(f"by='prob_best' needs prob_best, which this decision lacks: {why}.")
 
 
-def _best_losses(losses: Losses, top: bool, block: Block) -> dict[str, np.ndarray]:
-    weights, best = draw_weights(block), block.take("position", dtype=np.intp)[:, 0]
-    found = {"loss": losses.evaluate(block, weights).losses[np.arange(block.size), best]}
-    if top and isinstance(losses, MatrixLosses):
-        means = average(losses.probabilities(block)[:, 0], None if weights is None else weights[:, None])
-        found["top"] = np.broadcast_to(means.max(axis=-1).clip(max=1), block.size)
+def _best_losses(top: bool, draws: LossDraws, position: np.ndarray) -> dict[str, np.ndarray]:
+    found = {"loss": draws.under(position)}
+    if top:
+        found["top"] = np.broadcast_to(draws.mean(draws.probabilities()[:, 0]).max(axis=-1).clip(max=1), draws.size)
     return found
 
 
@@ -257,12 +251,12 @@ def _running_means(values: np.ndarray, order: np.ndarray, kept: np.ndarray) -> n
     return totals
 
 
-def _realised(decision: Result, truth: Any, states: Any) -> np.ndarray:
+def _realised(decision: Result, problem: Problem, truth: Any, states: Any) -> np.ndarray:
     """Each case's loss under its best action and the truth."""
-    scoring = Scoring.of(decision, states)
+    scoring = Scoring.of(problem, states)
     if scoring.given is None:
         raise InputError("truth needs a loss matrix or function, but decision was made from ready draws of the loss.")
     trial = read_trial({"decision": decision}, truth, outcome_dims=scoring.outcome_dims)
-    best = trial.policies[0].action
-    losses = realised(Policy("decision", best, xr.zeros_like(best, bool), decision), trial, scoring)
-    return on_every_case(losses, trial.layout).to_numpy().reshape(best.size, -1).mean(axis=-1)
+    (policy,) = trial.policies
+    (losses,) = realised(replace(trial, policies=[replace(policy, rejected=policy.rejected & False)]), scoring)
+    return trial.on_every_case(losses).to_numpy().reshape(policy.action.size, -1).mean(axis=-1)

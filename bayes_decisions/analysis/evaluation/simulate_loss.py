@@ -1,46 +1,166 @@
-"""Drawing the outcome of each case, and with it the loss that really occurs."""
+"""The total loss that may really occur, from drawing the outcome of each case."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import xarray as xr
 
-from bayes_decisions.decision.blocks import Block
-from bayes_decisions.decision.kernel import charge, reject_cost
-from bayes_decisions.decision.losses import Losses, draw_weights, of_action, replicate_chances
-from bayes_decisions.decision.matrix_losses import MatrixLosses
+from bayes_decisions.analysis.evaluation.follow_policies import BY_EXPERT, follow
+from bayes_decisions.analysis.given_result import given_result
+from bayes_decisions.compute.progress import in_memory
+from bayes_decisions.compute.runner import Output
+from bayes_decisions.decision.problem import LossDraws, Problem
+from bayes_decisions.decision.result import Result, problem_of
+from bayes_decisions.errors import InputError
+from bayes_decisions.inputs.checks import read_count, read_entropy
+from bayes_decisions.inputs.names import REPLICATE
 from bayes_decisions.losses.criteria import Atoms
+from bayes_decisions.losses.matrix import MatrixLosses
+from bayes_decisions.losses.protocol import of_action
+
+_SIMULATION = "the simulations"
+#: Simulations where there are no draws to count them by.
+_POINT_SIMULATIONS = 4000
+
+
+def simulate_loss(
+    decision: Result,
+    policy: Any = None,
+    *,
+    n: int | None = None,
+    reject_cost: Any = None,
+    joint: bool | None = None,
+    random_seed: Any = None,
+) -> xr.DataArray:
+    """Draws of the total loss that may really occur, summed over all cases.
+
+    Each simulation takes one draw of the parameters for all cases, and then draws every case's state or outcome. So
+    the spread holds both the chance in each case and the uncertainty that they share. Given the parameters, cases are
+    independent, except that random replicates are joint samples and stay together. Where each draw is one outcome
+    already, the total is of those. With one seed, all policies and all points of a sweep meet the same outcomes.
+
+    Parameters
+    ----------
+    decision : Decision or Optimum
+    policy : optional
+        As in `compare`. By default the decision's own ``choice``.
+    n : int, optional
+        The number of simulations. By default one for each draw, or 4,000 for point probabilities.
+    reject_cost : float or array over cases, optional
+        The loss of a rejected case. By default the decision's; 0 leaves such cases out.
+    joint : bool, optional
+        Whether a replicate is one scenario for all cases, or each case draws its own. It is needed only for replicates
+        with weights of your own.
+    random_seed : int or Generator, optional
+
+    Returns
+    -------
+    DataArray
+        Equally weighted totals along the sample dims (``draw``, if `n` is given) and the sweep dims. They are losses:
+        for a utility, negate them.
+
+    Examples
+    --------
+    Of 100 loans, each defaults with the probability 0.1, and then loses 50:
+
+    >>> import bayes_decisions as bd
+    >>> loss = {"repaid": {"lend": 0, "decline": 10}, "default": {"lend": 50, "decline": 0}}
+    >>> d = bd.decide([[0.9, 0.1]] * 100, loss, states=["repaid", "default"])
+    >>> simulate_loss(d, random_seed=1).quantile([0.07, 0.5, 0.95]).values
+    array([300., 500., 750.])
+    """
+    decision = given_result(decision, "simulate_loss")
+    _check_simulable(problem_of(decision, "simulate_loss"))
+    problem, arrays = follow(
+        decision, {"decision" if policy is None else "policy": policy}, reject_cost, "simulate_loss"
+    )
+    layout = problem.layout
+    count = read_count(n, "n") if n is not None else layout.n_draws if layout.sample_dims else _POINT_SIMULATIONS
+
+    arrays["number"] = xr.Variable(
+        layout.total_dims, np.arange(layout.n_cases).reshape(layout.shape(layout.total_dims))
+    )
+    kernel = _Simulation(count, read_entropy(random_seed), _is_joint(problem, joint))
+    outputs = {"loss": Output((_SIMULATION,), total=True)}
+    width = problem.losses.width(layout) * math.ceil(count / layout.n_draws)
+    total = in_memory(problem.run(kernel, outputs, arrays, sizes={_SIMULATION: count}, width=width))["loss"]
+
+    total = total.transpose(_SIMULATION, ...)
+    if n is not None or not layout.sample_dims:
+        return total.drop_vars("draw", errors="ignore").rename({_SIMULATION: "draw"}).rename("total_loss")
+    dims = (*layout.sample_dims, *layout.kept_dims)
+    return layout.label(total.to_numpy().reshape(layout.shape(dims)), dims, "total_loss")
+
+
+def _check_simulable(problem: Problem) -> None:
+    if not problem.joint:
+        raise InputError(
+            "simulate_loss needs one posterior for all cases, but log_weights varies by case, so there is no joint "
+            "total. Decide without those weights, and pass this decision as policy=."
+        )
+    if (
+        problem.draws_of == "risk"
+        and not problem.losses.replicates.kind
+        and not isinstance(problem.losses, MatrixLosses)
+    ):
+        raise InputError(
+            "simulate_loss needs the outcomes, but each of these draws is a risk, with the outcome averaged out. "
+            "Decide on the result of predict_outcomes; or, if each draw is a loss that may occur, decide with "
+            "draws_of='loss'."
+        )
+
+
+def _is_joint(problem: Problem, joint: bool | None) -> bool:
+    """Whether all cases meet the same replicate."""
+    layout, nodes = problem.layout, problem.losses.replicates.kind
+    if joint not in (None, True, False):
+        raise InputError(f"joint must be True or False; got {joint!r}.")
+    if nodes is None or layout.n_cases == 1:
+        return False
+    weight = problem.losses.replicates.weight
+    by_row = nodes in ("continuous", "discrete") or (weight is not None and set(weight.dims) & set(layout.total_dims))
+    if joint and by_row:
+        raise InputError("joint=True needs scenarios for all cases, but these replicates hold for one case at a time.")
+    if joint is None and nodes == "weighted" and not by_row:
+        raise InputError(
+            f"The weighted {REPLICATE!r} dim has two readings. Pass joint=True if each replicate is one scenario "
+            "for all cases, or joint=False if each case draws its own."
+        )
+    return nodes == "random" if joint is None else bool(joint)
 
 
 @dataclass(frozen=True)
-class Simulation:
-    """The kernel: `count` losses of each case under the plan in force, each within one draw of the parameters.
+class _Simulation:
+    """The kernel: `count` losses of each case under one policy, each within one draw of the parameters.
 
-    A case's random numbers follow from its entry in the array ``"case number"``, so they do not depend on the blocks,
-    the action or the point of a sweep. `joint` replicates are scenarios: all cases meet the same one.
+    A case's random numbers follow from its `number`, so they do not depend on the blocks, the action or the point of a
+    sweep. `joint` replicates are scenarios: all cases meet the same one.
     """
 
-    losses: Losses
     count: int
     seed: int
     joint: bool
 
-    def __call__(self, block: Block) -> dict[str, np.ndarray]:
-        position, rejected, numbers = (
-            np.broadcast_to(block.take(name, dtype=np.intp)[:, 0], block.size)
-            for name in ("position", "rejected", "case number")
-        )
+    def __call__(
+        self, draws: LossDraws, position: np.ndarray, charge: np.ndarray, number: np.ndarray
+    ) -> dict[str, np.ndarray]:
         offset, shared = np.split(self._uniforms(np.array([0]))[0], 2)
-        draws, own = self._draws(block, offset[0]), self._uniforms(numbers + 1)[:, : self.count]
-        found = np.empty((block.size, self.count))
-        for action, atoms in enumerate(self._atoms(block, draws, shared[None])):
-            rows = position == action
-            if rows.any():
-                loss, chance = (_of_cases(values, rows) for values in (atoms.loss, atoms.chance))
-                uniforms = shared[None] if self.joint and not isinstance(self.losses, MatrixLosses) else own[rows]
-                found[rows] = _select(loss, _inverse_cdf(chance, uniforms))
-        return {"loss": charge(found, rejected > 0, reject_cost(block), 0)}
+        picks, own = self._picks(draws, offset[0]), self._uniforms(number + 1)[:, : self.count]
+        by_matrix = isinstance(draws.problem.losses, MatrixLosses)
+        found = np.repeat(charge.astype(float), self.count, axis=1)
+        for action, atoms in self._atoms(draws, BY_EXPERT in position):
+            if (rows := position[:, 0] == action).any():
+                chance = _at(atoms.chance, picks)
+                if self.joint and by_matrix:
+                    chance = _in_scenario(draws, max(action, 0), picks, shared[None])
+                uniforms = shared[None] if self.joint and not by_matrix else own[rows]
+                outcomes = _inverse_cdf(_of_cases(chance, rows), uniforms)
+                found[rows] += _select(_of_cases(_at(atoms.loss, picks), rows), outcomes)
+        return {"loss": found}
 
     def _uniforms(self, numbers: np.ndarray) -> np.ndarray:
         """Each number's own stretch (number, 2 × count) of one stream."""
@@ -52,27 +172,26 @@ class Simulation:
             np.random.Generator(bits).random(out=found[start:stop])
         return found[inverse]
 
-    def _draws(self, block: Block, offset: float) -> np.ndarray:
+    def _picks(self, draws: LossDraws, offset: float) -> np.ndarray:
         """The draw (case, count) behind each simulation, by systematic resampling."""
-        weights, size = draw_weights(block), block.cases.layout.n_draws
+        weights, size = draws.weights, draws.layout.n_draws
         if weights is None:
             return ((np.arange(self.count) * size + int(offset * size)) // self.count)[None]
         places = (np.arange(self.count) + offset) / self.count
         return np.array([np.searchsorted(ends, places * ends[-1], side="right") for ends in weights.cumsum(axis=-1)])
 
-    def _atoms(self, block: Block, draws: np.ndarray, shared: np.ndarray) -> Iterator[Atoms]:
-        """Each action's losses and their chances (case, outcome, count). A matrix's are those within one scenario."""
-        if not (self.joint and isinstance(self.losses, MatrixLosses)):
-            for atoms in self.losses.atoms(block):
-                yield Atoms(_at(atoms.loss, draws), _at(atoms.chance, draws))
-            return
-        matrix, replicated = self.losses.matrix(block), self.losses._replicated(block)
-        chances = replicate_chances(block, self.losses.nodes)
-        for action in range(matrix.shape[1]):
-            scenario = _inverse_cdf(_at(of_action(chances, action), draws), shared)
-            states = np.moveaxis(of_action(replicated, action), 2, 0)
-            chance = np.stack([_select(_at(state, draws), scenario) for state in states], axis=1)
-            yield Atoms(_at(matrix[:, action], draws), chance)
+    def _atoms(self, draws: LossDraws, with_expert: bool) -> Iterator[tuple[int, Atoms]]:
+        """The losses that may occur at each position."""
+        if with_expert:
+            yield BY_EXPERT, draws.hindsight
+        yield from enumerate(draws.atoms())
+
+
+def _in_scenario(draws: LossDraws, action: int, picks: np.ndarray, shared: np.ndarray) -> np.ndarray:
+    """The class probabilities (case, state, count) within the one replicate that all cases meet."""
+    scenario = _inverse_cdf(_at(of_action(draws.chances(), action), picks), shared)
+    states = np.moveaxis(of_action(draws.replicated(), action), 2, 0)
+    return np.stack([_select(_at(state, picks), scenario) for state in states], axis=1)
 
 
 def _at(values: np.ndarray, draws: np.ndarray) -> np.ndarray:

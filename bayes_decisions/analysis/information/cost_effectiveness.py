@@ -1,6 +1,5 @@
 """Cost-effectiveness, from paired draws of each option's cost and effect."""
 
-import itertools
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -9,23 +8,23 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_decisions.analysis.results import in_memory
-from bayes_decisions.decision.blocks import Block, Cases, Job, Output
+from bayes_decisions.analysis.information.frontier import FRONTIER, incremental_table
+from bayes_decisions.compute.progress import in_memory
+from bayes_decisions.compute.runner import Output
 from bayes_decisions.decision.decide import decide
-from bayes_decisions.decision.losses import ROUNDING, draw_weights
-from bayes_decisions.decision.result import Decision
-from bayes_decisions.decision.running import run
-from bayes_decisions.decision.tables import case_index
+from bayes_decisions.decision.options import Options
+from bayes_decisions.decision.problem import LossDraws
+from bayes_decisions.decision.read_problem import read_problem
+from bayes_decisions.decision.result import Decision, problem_of, record_of
 from bayes_decisions.errors import InputError, listing, suggestion
+from bayes_decisions.inputs.alignment import Aligner, lay_out
 from bayes_decisions.inputs.checks import check_finite, check_number, check_numeric
 from bayes_decisions.inputs.draws import Source, read_source, read_table
-from bayes_decisions.inputs.labels import label_array, object_array, read_labels, same_labels
-from bayes_decisions.inputs.layout import Layout
+from bayes_decisions.inputs.labels import label_array, read_labels, same_labels
 from bayes_decisions.inputs.names import ACTION, DIVERGENCES, LOG_WEIGHT, REPLICATE
-from bayes_decisions.inputs.weights import average, given_or_own, read_log_weights, resample
+from bayes_decisions.stats.averages import resample
 
 PRICE = "price"
-FRONTIER, DOMINATED, EXTENDED = "frontier", "dominated", "extendedly dominated"
 _PARTS = ("cost", "effect")
 
 
@@ -146,12 +145,14 @@ def cost_effectiveness(
         decision = _with_rows(decision, costs.index)
     means, draws = _means_and_draws(data, dims, log_weights)
     position = 0 if reference is None else actions.index(reference)
-    return CostEffectiveness(decision, _table(means, actions, position), draws, actions[position])
+    return CostEffectiveness(decision, incremental_table(means, actions, position), draws, actions[position])
 
 
 def _with_rows(decision: Decision, rows: pd.Index) -> Decision:
     """The decision with the labels of its draws, by which `evppi` pairs them."""
-    return Decision(replace(decision._problem, rows=rows), decision._rules, decision._fields, warned=decision._warnings)
+    problem = problem_of(decision, "cost_effectiveness")
+    assert problem.given is not None
+    return Decision(record_of(decision), replace(problem, given=replace(problem.given, rows=rows)))
 
 
 def _net_benefit(outcome: xr.Dataset, action: Any, price: xr.DataArray) -> xr.DataArray:
@@ -228,7 +229,6 @@ def _paired(
             f"costs has the dims {dict(cost.sizes)}, but effects has {dict(effect.sizes)}. They must be paired draws "
             "of the same actions."
         )
-    layout = Layout(cost, first.sample_dims, (ACTION,), name="costs")
     if (
         ACTION in cost.indexes
         and ACTION in effect.indexes
@@ -238,87 +238,27 @@ def _paired(
             f"costs has the actions {listing(cost.indexes[ACTION])}, but effects has "
             f"{listing(effect.indexes[ACTION])}. Give both the same labels; stack_actions strips a prefix such as 'c_'."
         )
-    aligned = layout.align(effect, "effects", own=(ACTION,), sampled=True)
-    parts = {"cost": layout.label(cost.variable), "effect": layout.label(aligned.transpose(*cost.dims))}
+    aligner = Aligner(lay_out(cost, first.sample_dims, (ACTION,), name="costs"))
+    aligned = aligner.align(effect, "effects", own=(ACTION,), sampled=True).transpose(*cost.dims)
+    parts = {"cost": aligner.layout.label(cost.variable), "effect": aligner.layout.label(aligned)}
     divergences = max(first.divergences, second.divergences)
     if LOG_WEIGHT in effect.coords and LOG_WEIGHT not in cost.coords:
-        parts["cost"].coords[LOG_WEIGHT] = layout.align(effect[LOG_WEIGHT], "effects", sampled=True)
+        parts["cost"].coords[LOG_WEIGHT] = aligner.align(effect[LOG_WEIGHT], "effects", sampled=True)
     return xr.Dataset(parts, attrs={DIVERGENCES: divergences} if divergences else {}), first.sample_dims
 
 
 def _means_and_draws(data: xr.Dataset, dims: tuple[Hashable, ...], log_weights: Any) -> tuple[xr.Dataset, xr.Dataset]:
     """The means (case dims, action), and equally weighted draws."""
-    layout = Layout(data["cost"], dims, (ACTION,))
-    arrays = {name: data[name].variable for name in _PARTS}
-    if (log_weights := given_or_own(log_weights, layout)) is not None:
-        arrays["log_weights"] = read_log_weights(log_weights, layout)
-    outputs = {name: Output((ACTION, *dims)) for name in _PARTS} | {
-        f"mean {name}": Output((ACTION,)) for name in _PARTS
-    }
-    job = Job(_average_and_resample, outputs, layout.n_draws * layout.sizes[ACTION])
-    found = in_memory(run(job, Cases(layout, arrays)))
-    means = xr.Dataset({name: found[f"mean {name}"] for name in _PARTS})
-    return means, xr.Dataset({name: found[name].transpose(*dims, ...) for name in _PARTS})
+    options = Options(sample_dims=dims, log_weights=log_weights)
+    outputs = {"mean": Output((ACTION,)), "draws": Output((ACTION, *dims))}
+    found = {name: in_memory(read_problem(None, data[name], None, options).run(_resampled, outputs)) for name in _PARTS}
+    means, draws = (xr.Dataset({name: found[name][output] for name in _PARTS}) for output in outputs)
+    return means, draws.transpose(*dims, ..., ACTION)
 
 
-def _average_and_resample(block: Block) -> dict[str, np.ndarray]:
-    weights = draw_weights(block)
-    found: dict[str, np.ndarray] = {}
-    each = None if weights is None else weights[:, None]
-    for name in _PARTS:
-        values = block.take(name, ACTION)
-        found |= {name: resample(values, each), f"mean {name}": average(values, each)}
-    return found
-
-
-def _table(means: xr.Dataset, actions: list[Any], reference: int) -> pd.DataFrame:
-    """The incremental analysis of every case."""
-    costs, effects = (means[name].to_numpy().reshape(-1, len(actions)) for name in _PARTS)
-    parts = [_increments(cost, effect, actions, reference) for cost, effect in zip(costs, effects, strict=True)]
-    order = np.lexsort((-effects, costs)) + len(actions) * np.arange(len(costs))[:, None]
-    columns = {name: np.concatenate([part[name] for part in parts])[order.ravel()] for name in parts[0]}
-    return pd.DataFrame(columns, index=case_index(means["cost"], order.ravel()))
-
-
-def _increments(cost: np.ndarray, effect: np.ndarray, actions: list[Any], reference: int) -> dict[str, np.ndarray]:
-    """One case's columns, in the order of the actions."""
-    extra_cost, extra_effect = _differences(cost), _differences(effect)
-    status, frontier = _statuses(extra_cost, extra_effect)
-    steps = np.full((2, len(cost)), np.nan)
-    versus = object_array([None] * len(cost))
-    for before, option in itertools.pairwise(frontier):
-        steps[:, option], versus[option] = (extra_cost[option, before], extra_effect[option, before]), actions[before]
-    gained = extra_effect[:, reference]
+def _resampled(draws: LossDraws) -> dict[str, np.ndarray]:
+    values = draws.losses()
     return {
-        "cost": cost,
-        "effect": effect,
-        "status": status,
-        "versus": versus,
-        "incremental_cost": steps[0],
-        "incremental_effect": steps[1],
-        "icer": steps[0] / steps[1],
-        "icer_vs_reference": extra_cost[:, reference] / np.where(gained == 0, np.nan, gained),
+        "mean": draws.mean(values),
+        "draws": resample(values, None if draws.weights is None else draws.weights[:, None]),
     }
-
-
-def _differences(means: np.ndarray) -> np.ndarray:
-    """Each option's mean less each other's, and 0 where that is only rounding."""
-    differences = means[:, None] - means
-    return np.where(abs(differences) <= ROUNDING * np.maximum.outer(abs(means), abs(means)), 0, differences)
-
-
-def _statuses(extra_cost: np.ndarray, extra_effect: np.ndarray) -> tuple[np.ndarray, list[int]]:
-    """Each option's status, and the frontier by rising effect: the lower convex hull of those not dominated."""
-    same = (extra_cost == 0) & (extra_effect == 0)
-    beaten = (extra_cost >= 0) & (extra_effect <= 0) & (~same | np.tri(len(same), k=-1, dtype=bool))
-    status = np.where(beaten.any(axis=-1), DOMINATED, FRONTIER).astype(object)
-    frontier: list[int] = []
-    for option in sorted(np.flatnonzero(status == FRONTIER).tolist(), key=lambda i: (extra_effect[i] > 0).sum()):
-        while len(frontier) > 1:
-            before, last = frontier[-2:]
-            to_last, onward = (extra_cost[i, j] / extra_effect[i, j] for i, j in ((last, before), (option, last)))
-            if to_last <= onward * (1 + 1e-12):
-                break
-            status[frontier.pop()] = EXTENDED
-        frontier.append(option)
-    return status, frontier

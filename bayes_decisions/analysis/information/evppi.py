@@ -1,18 +1,22 @@
 """Which unknown matters?"""
 
-import math
 from collections.abc import Hashable, Mapping
 from typing import Any
 
 import pandas as pd
 import xarray as xr
 
-from bayes_decisions.analysis.information.information_value import information_value, read_learner, stacked
-from bayes_decisions.analysis.results import as_dataset, check_free_names
+from bayes_decisions.analysis.given_result import as_dataset, check_free_names
+from bayes_decisions.analysis.information.information_value import (
+    information_value,
+    paired_parameters,
+    read_learner,
+    stacked,
+)
 from bayes_decisions.decision.result import Decision
 from bayes_decisions.errors import InputError, listing
 from bayes_decisions.inputs.labels import label_array, object_array, read_labels
-from bayes_decisions.inputs.parameters import Scalars, as_rows, coded, paired_params
+from bayes_decisions.inputs.parameters import Elements, Parameters, as_rows, coded
 
 GROUP = "group"
 #: More scalars than this are most likely a Deterministic over rows, which nobody means to study one by one.
@@ -56,34 +60,33 @@ def evppi(decision: Decision, params: Any, groups: Any = None) -> xr.Dataset:
     >>> evppi(d, params).value.round(1).to_series().to_dict()
     {'a': 1.2, 'b': 0.4, 'c': 0.0}
     """
-    decision = read_learner(decision, "evppi")
-    layout = decision._problem.cases.layout
-    check_free_names(layout, (GROUP, "parameters", "value", "se", "evpi"), "evppi")
-    members = _read_groups(groups, Scalars(paired_params(params, decision._problem), layout))
+    record, problem = read_learner(decision, "evppi")
+    check_free_names(problem.layout, (GROUP, "parameters", "value", "se", "evpi"), "evppi")
+    members = _read_groups(groups, paired_parameters(params, problem))
     rows = {
         name: as_rows({key: coded(array) for key, array in elements.items()}, "params")
         for name, elements in members.items()
     }
-    found = [information_value(decision, values, f"The group {name!r}") for name, values in rows.items()]
+    found = [information_value(record, problem, values, f"The group {name!r}") for name, values in rows.items()]
 
     fields = {name: stacked([part[name] for part in found], GROUP) for name in ("value", "se")}
-    answer = as_dataset(fields | {"evpi": decision.evpi}, {"given_as": decision._problem.losses.name})
+    answer = as_dataset(fields | {"evpi": record.fields["evpi"].copy()}, {"given_as": record.description.given_as})
     listed = object_array([", ".join(map(str, elements)) for elements in members.values()])
     return answer.assign_coords({GROUP: label_array(list(members)), "parameters": (GROUP, listed)})
 
 
-def _read_groups(groups: Any, scalars: Scalars) -> dict[Hashable, dict[Hashable, xr.DataArray]]:
+def _read_groups(groups: Any, parameters: Parameters) -> dict[Hashable, Elements]:
     """Each group's elements."""
     if groups is None:
-        names = list(scalars.data)
-        if (count := sum(math.prod(array.shape[len(scalars.dims) :]) for array in scalars.data.values())) > _MOST_ALONE:
+        names = list(parameters.data)
+        if (count := parameters.count) > _MOST_ALONE:
             raise InputError(f"params holds {count:,} scalars, in {listing(names, 30)}. Choose some with groups=.")
-        return {name: {name: array} for name, array in scalars.find(names, "params").items()}
+        return {name: {name: array} for name, array in parameters.find(names, "params").items()}
     if not isinstance(groups, Mapping):
         listed = list(groups) if pd.api.types.is_list_like(groups) else [groups]
         wanted = [
             list(one)
-            if pd.api.types.is_list_like(one) and not (isinstance(one, tuple) and one in scalars.data)
+            if pd.api.types.is_list_like(one) and not (isinstance(one, tuple) and one in parameters.data)
             else [one]
             for one in listed
         ]
@@ -91,4 +94,4 @@ def _read_groups(groups: Any, scalars: Scalars) -> dict[Hashable, dict[Hashable,
         groups = dict(zip(names, wanted, strict=True))
     if not groups:
         raise InputError("groups is empty; name at least one group, or leave it out.")
-    return {name: scalars.find(wanted, f"The group {name!r}") for name, wanted in groups.items()}
+    return {name: parameters.find(wanted, f"The group {name!r}") for name, wanted in groups.items()}

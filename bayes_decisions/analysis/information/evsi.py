@@ -9,15 +9,20 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_decisions.analysis.information.information_value import information_value, read_learner, stacked
-from bayes_decisions.analysis.information.studies import BinomialStudy, Design, NormalStudy
-from bayes_decisions.analysis.results import as_dataset, check_free_names
+from bayes_decisions.analysis.given_result import as_dataset, check_free_names
+from bayes_decisions.analysis.information.information_value import (
+    information_value,
+    paired_parameters,
+    read_learner,
+    stacked,
+)
+from bayes_decisions.analysis.information.studies import BinomialStudy, Design, NormalStudy, simulate_design
+from bayes_decisions.compute.layout import Layout
 from bayes_decisions.decision.result import Decision
 from bayes_decisions.errors import InputError, listing
 from bayes_decisions.inputs.checks import check_number, read_entropy
 from bayes_decisions.inputs.labels import read_labels
-from bayes_decisions.inputs.layout import Layout
-from bayes_decisions.inputs.parameters import Scalars, as_rows, on_draws, paired_params, read_params
+from bayes_decisions.inputs.parameters import Parameters, as_rows, on_draws, read_parameters
 
 __all__ = ["BinomialStudy", "NormalStudy", "evsi"]
 
@@ -85,10 +90,10 @@ def evsi(
     >>> worth.value.values.round(1), worth.best_size.item()
     (array([0.1, 0.3, 0.4]), 25)
     """
-    decision = read_learner(decision, "evsi")
-    layout = decision._problem.cases.layout
+    record, problem = read_learner(decision, "evsi")
+    layout, evpi = problem.layout, record.fields["evpi"].copy()
     check_free_names(layout, _NAMES, "evsi")
-    if not decision._problem.joint:
+    if not problem.joint:
         raise InputError(
             "evsi needs one posterior for all cases, but log_weights varies by case, so no one study informs them "
             "all. Decide without those weights, or on one case at a time."
@@ -96,14 +101,16 @@ def evsi(
     _check_study(study)
     sizes = _read_sizes(sizes)
     costs = xr.DataArray(_read_costs(cost, sizes), dims=SIZE)
-    cases = math.prod(layout.shape(layout.total_dims))
+    cases = layout.n_cases
     reach = (cases if population is None else check_number(population, "population", 0)) * _annuity(
         years, discount, delay
     )
-    data, seed = paired_params(params, decision._problem), read_entropy(random_seed)
+    parameters, seed = paired_parameters(params, problem), read_entropy(random_seed)
 
     found = [
-        information_value(decision, _summaries(study, data, size, np.random.default_rng(seed), layout), "The study")
+        information_value(
+            record, problem, _summaries(study, parameters, size, np.random.default_rng(seed), layout), "The study"
+        )
         for size in sizes
     ]
     value, se, total_se = (stacked([part[name] for part in found], SIZE) for name in ("value", "se", "total_se"))
@@ -112,16 +119,16 @@ def evsi(
     fields = {
         "value": value,
         "se": se,
-        "evpi": decision.evpi,
+        "evpi": evpi,
         "population_value": total,
         "population_se": total_se * reach / cases,
-        "population_evpi": decision.evpi.mean(layout.total_dims) * reach,
+        "population_evpi": evpi.mean(layout.total_dims) * reach,
         "cost": costs,
         "net": net,
         "best_size": net.sortby(SIZE).idxmax(SIZE).where(net.max(SIZE) > 0, 0).astype(int),
         "best_net": net.max(SIZE).clip(min=0),
     }
-    attrs = {"given_as": decision._problem.losses.name, "discounted_population": reach}
+    attrs = {"given_as": record.description.given_as, "discounted_population": reach}
     return as_dataset(fields, attrs).assign_coords({SIZE: sizes})
 
 
@@ -158,13 +165,13 @@ def _annuity(years: Any, discount: Any, delay: Any) -> float:
     return math.exp(-rate * delay) * math.expm1(-rate * years) / math.expm1(-rate) if rate else years
 
 
-def _summaries(study: Any, data: xr.Dataset, size: int, rng: np.random.Generator, layout: Layout) -> np.ndarray:
+def _summaries(study: Any, parameters: Parameters, size: int, rng: np.random.Generator, layout: Layout) -> np.ndarray:
     """The summaries (summary, draw) of one simulated study in each draw."""
     if not size:
         return np.zeros((1, layout.n_draws))
     if isinstance(study, Design):
-        return study._simulate(Scalars(data, layout), size, rng)
-    result = study(data.copy(deep=True), size, rng)
+        return simulate_design(study, parameters, size, rng)
+    result = study(parameters.data.copy(deep=True), size, rng)
     name = f"The study's result for size {size}"
     if isinstance(result, Mapping | pd.DataFrame):
         parts = dict(result.items())
@@ -177,8 +184,8 @@ def _summaries(study: Any, data: xr.Dataset, size: int, rng: np.random.Generator
         raise InputError(f"{name} is empty; return at least one summary.")
     rows = []
     for key, part in parts.items():
-        scalars = Scalars(read_params(_labelled(part, layout, name).to_dataset(name=key), layout, name), layout)
-        rows.append(as_rows(scalars.elements(key), name))
+        summary = read_parameters(_labelled(part, layout, name).rename(key), layout, name)
+        rows.append(as_rows(summary.elements(key), name))
     return np.concatenate(rows)
 
 

@@ -7,19 +7,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import scipy.special
-import xarray as xr
 
 from bayes_decisions.errors import InputError, listing
 from bayes_decisions.inputs.checks import check_number, check_probabilities
-from bayes_decisions.inputs.parameters import Scalars, as_rows
+from bayes_decisions.inputs.parameters import Parameters, as_rows
 
 
 class Design:
     """A study that `evsi` knows how to simulate."""
 
-    def _simulate(self, scalars: Scalars, size: int, rng: np.random.Generator) -> np.ndarray:
+    def _simulate(self, parameters: Parameters, size: int, rng: np.random.Generator) -> np.ndarray:
         """The summaries (summary, draw) of its result. One seed gives results that change little with `size`."""
         raise NotImplementedError
+
+
+def simulate_design(design: Design, parameters: Parameters, size: int, rng: np.random.Generator) -> np.ndarray:
+    """The summaries (summary, draw) of one simulated study in each draw."""
+    return design._simulate(parameters, size, rng)
 
 
 @dataclass(frozen=True)
@@ -39,10 +43,10 @@ class BinomialStudy(Design):
 
     rates: Any
 
-    def _simulate(self, scalars: Scalars, size: int, rng: np.random.Generator) -> np.ndarray:
+    def _simulate(self, parameters: Parameters, size: int, rng: np.random.Generator) -> np.ndarray:
         from scipy.stats import binom
 
-        arms = scalars.find(self.rates, "BinomialStudy")
+        arms = parameters.find(self.rates, "BinomialStudy")
         rates = as_rows(arms, "params")
         for name, array in arms.items():
             check_probabilities(array.compute(), None, f"BinomialStudy's rate {name!r}")
@@ -70,12 +74,12 @@ class NormalStudy(Design):
     means: Any
     sd: Any = field(kw_only=True)
 
-    def _simulate(self, scalars: Scalars, size: int, rng: np.random.Generator) -> np.ndarray:
-        arms = scalars.find(self.means, "NormalStudy")
+    def _simulate(self, parameters: Parameters, size: int, rng: np.random.Generator) -> np.ndarray:
+        arms = parameters.find(self.means, "NormalStudy")
         given = _by_arm(self.sd, list(arms))
         if set(given) != set(arms):
             raise InputError(f"NormalStudy's sd has the keys {listing(given)}, but the arms are {listing(arms)}.")
-        sds = {sd: _read_sd(sd, scalars) for sd in (_hashable(given[arm]) for arm in arms)}
+        sds = {sd: _read_sd(sd, parameters) for sd in (_hashable(given[arm]) for arm in arms)}
         means = as_rows(arms, "params")
         noise = rng.standard_normal(means.shape) / np.sqrt(size)
         summaries = [mean + sds[_hashable(given[arm])] * z for arm, mean, z in zip(arms, means, noise, strict=True)]
@@ -105,10 +109,10 @@ def _hashable(sd: Any) -> Hashable:
     return sd if isinstance(sd, str) else check_number(sd, "NormalStudy's sd", 0)
 
 
-def _read_sd(sd: Any, scalars: Scalars) -> np.ndarray | float:
+def _read_sd(sd: Any, parameters: Parameters) -> np.ndarray | float:
     if not isinstance(sd, str):
         return sd
-    elements: dict[Hashable, xr.DataArray] = scalars.find(sd, "NormalStudy's sd")
+    elements = parameters.find(sd, "NormalStudy's sd")
     if len(elements) > 1:
         raise InputError(f"NormalStudy's sd stands for {listing(elements)}. Map each arm to one of them.")
     values = as_rows(elements, "params")[0]

@@ -1,42 +1,32 @@
 """Shared budgets: the best action for every case, when the cases compete for something."""
 
-import functools
-import math
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import scipy.sparse
 import xarray as xr
 
-from bayes_decisions.analysis.results import as_dataset, check_free_names, in_memory, own_layout, read_decision
+from bayes_decisions.analysis.given_result import as_dataset, check_free_names, given_decision
+from bayes_decisions.analysis.policy import ALLOWED, FEE, own_charge
 from bayes_decisions.analysis.sensitivity.integer_program import Program
-from bayes_decisions.decision.assessing import _total, _totals, with_choice
-from bayes_decisions.decision.blocks import Output
-from bayes_decisions.decision.result import Decision
-from bayes_decisions.errors import InputError, listing, plain, suggestion, warn
-from bayes_decisions.inputs.checks import check_finite, check_number, check_numeric, first_bad
+from bayes_decisions.analysis.sensitivity.shared_limits import SharedLimit, read_limits
+from bayes_decisions.compute.layout import Layout
+from bayes_decisions.compute.progress import in_memory
+from bayes_decisions.decision.fields import overall_fields, total_under
+from bayes_decisions.decision.problem import Problem
+from bayes_decisions.decision.record import Record
+from bayes_decisions.decision.result import Decision, problem_of, record_of
+from bayes_decisions.errors import InputError, warn
+from bayes_decisions.inputs.checks import check_number, first_bad
 from bayes_decisions.inputs.labels import object_array
-from bayes_decisions.inputs.layout import Layout
 from bayes_decisions.inputs.names import ACTION, REJECT
 from bayes_decisions.losses.criteria import ChanceConstraint
 
 LIMIT = "limit"
 _NAMES = (LIMIT, "choice", "changed", "risk", "used", "bound")
 _MOST_NAMED = 8
-
-
-@dataclass(frozen=True)
-class _Limit:
-    """What each case's options `use`, and the `bound` on the total: a ceiling, or a floor if `sign` is -1."""
-
-    name: str
-    use: xr.Variable
-    bound: xr.Variable
-    sign: int = 1
 
 
 def allocate(
@@ -95,8 +85,9 @@ def allocate(
     >>> allocate(d, spending={"treat": [40, 90, 60]}, budget=100).choice.values.tolist()
     ['treat', 'wait', 'treat']
     """
-    decision = read_decision(decision, "allocate")
-    layout = own_layout(decision._problem)
+    decision = given_decision(decision, "allocate")
+    record, problem = record_of(decision), problem_of(decision, "allocate")
+    layout = problem.layout
     check_free_names(layout, _NAMES, "allocate")
     if not isinstance(decision.criterion, ChanceConstraint | None):
         raise InputError(
@@ -104,136 +95,33 @@ def allocate(
             "Decide without criterion=, and see the plan's tail with simulate_loss."
         )
     options = decision.actions + [REJECT] * (REJECT not in decision.actions)
-    limits = [
-        *_counts(max_count, "max_count", 1, options, layout),
-        *_counts(min_count, "min_count", -1, options, layout),
-    ]
-    limits += _budgets(spending, budget, options, layout)
-    if not limits:
-        raise InputError("allocate has no limit. Give max_count=, min_count=, or spending= with budget=.")
-    limits += _capacity(decision, options, layout)
+    limits = read_limits(
+        decision, options, layout, max_count=max_count, min_count=min_count, spending=spending, budget=budget
+    )
 
-    loss, start = _losses(decision, len(options))
+    loss, start = _losses(record, len(options))
     plan, used = _solve(loss, start, limits, layout, check_number(time_limit, "time_limit", 0))
-    fields = _assess(decision, plan, loss, start)
+    fields = _assess(record, problem, plan, loss, start)
     fields["choice"] = layout.label(object_array(options)[plan.to_numpy().ravel()].reshape(plan.shape), plan.dims)
     bounds = [_spread(limit.bound, layout, layout.kept_dims) for limit in limits]
     dims = (LIMIT, *layout.kept_dims)
     fields |= {"used": layout.label(used, dims), "bound": layout.label(np.array(bounds, dtype=float), dims)}
-    attrs = {**decision._rules.interval.attrs, "draws_of": decision.draws_of}
+    if (charge := own_charge(decision)) is not None and charge.is_fee:
+        fields |= {FEE: charge.amount, ALLOWED: decision.risk.notnull()}
+    attrs = {**record.rules.interval.attrs, "draws_of": decision.draws_of}
     answer = as_dataset({"choice": fields["choice"]} | fields, attrs)
     return answer.assign_coords({LIMIT: object_array([limit.name for limit in limits])})
 
 
-def _counts(counts: Any, name: str, sign: int, options: list[Any], layout: Layout) -> list[_Limit]:
-    if not isinstance(counts, Mapping | pd.Series | None):
-        raise InputError(f"{name} must map actions to counts, such as {{{options[0]!r}: 50}}; got {counts!r}.")
-    limits = []
-    for key, count in () if counts is None else counts.items():
-        use = np.zeros(len(options))
-        use[
-            [
-                _position(action, options, name)
-                for action in (key if isinstance(key, tuple) and key not in options else [key])
-            ]
-        ] = 1
-        label = f"{name}[{plain(key)!r}]"
-        bound = _read_bound(count, label, layout)
-        if ((bound % 1 != 0) | (bound < 0)).any():
-            raise InputError(f"{label} must be a whole number of cases, 0 or more; got {count!r}.")
-        limits.append(_Limit(label, xr.Variable(ACTION, use), bound, sign))
-    return limits
-
-
-def _budgets(spending: Any, budget: Any, options: list[Any], layout: Layout) -> list[_Limit]:
-    if (spending is None) != (budget is None):
-        raise InputError("spending= and budget= go together: what each action takes, and the most that may be taken.")
-    if budget is None:
-        return []
-    if not isinstance(budget, Mapping):
-        return [
-            _Limit(
-                "budget", _read_spending(spending, "spending", options, layout), _read_bound(budget, "budget", layout)
-            )
-        ]
-    if not isinstance(spending, Mapping) or set(spending) != set(budget):
-        raise InputError(
-            f"budget has the resources {listing(budget)}, so spending must map each of those to its amounts."
-        )
-    return [
-        _Limit(
-            f"budget[{key!r}]",
-            _read_spending(spending[key], f"spending[{key!r}]", options, layout),
-            _read_bound(budget[key], f"budget[{key!r}]", layout),
-        )
-        for key in budget
-    ]
-
-
-def _capacity(decision: Decision, options: list[Any], layout: Layout) -> list[_Limit]:
-    """The experts' capacity, which cases that no action can serve do not count against."""
-    places = decision.reject._capacity(math.prod(layout.shape(layout.total_dims))) if decision.reject else None
-    if places is None:
-        return []
-    counted = decision.reject_reason.variable != "infeasible"
-    use = counted * xr.Variable(ACTION, np.arange(len(options)) == len(options) - 1).astype(float)
-    return [_Limit("Reject's capacity", use, xr.Variable((), places))]
-
-
-def _position(action: Any, options: list[Any], name: str) -> int:
-    if action not in options:
-        raise InputError(
-            f"{name} names {plain(action)!r}, which is not one of {listing(options)}.{suggestion(action, options)}"
-        )
-    return options.index(action)
-
-
-def _read_numbers(values: Any, name: str, layout: Layout) -> xr.Variable:
-    variable = layout.align(pd.Series(values) if isinstance(values, dict) else values, name).compute()
-    check_numeric(variable, name)
-    check_finite(layout.label(variable), name)
-    return variable.astype(float)
-
-
-def _read_bound(bound: Any, name: str, layout: Layout) -> xr.Variable:
-    if not isinstance(bound, xr.DataArray):
-        return xr.Variable((), check_number(bound, name))
-    if spare := [dim for dim in bound.dims if dim not in layout.kept_dims]:
-        raise InputError(f"{name} varies along {listing(spare)}, but may vary only along the decision's sweep dims.")
-    return _read_numbers(bound, name, layout)
-
-
-def _read_spending(spending: Any, name: str, options: list[Any], layout: Layout) -> xr.Variable:
-    """What each option takes, in each case where that varies."""
-    if isinstance(spending, np.ndarray) and spending.ndim > 1:
-        actions = options[: layout.sizes[ACTION]]
-        if spending.shape != (shape := (*layout.shape(layout.total_dims), len(actions))):
-            raise InputError(f"{name} has the shape {spending.shape}, but the cases by actions have {shape}.")
-        spending = {action: spending[..., i] for i, action in enumerate(actions)}
-    if isinstance(spending, xr.DataArray) and ACTION in spending.indexes:
-        spending = {action: spending.isel({ACTION: i}, drop=True) for i, action in enumerate(spending.indexes[ACTION])}
-    if not isinstance(spending, Mapping | pd.Series | pd.DataFrame):
-        raise InputError(
-            f"{name} must say which action takes what: a mapping such as {{{options[0]!r}: 200}}, a DataFrame with a "
-            f"column an action, or a DataArray with labels along {ACTION!r}."
-        )
-    amounts = [xr.Variable((), 0.0)] * len(options)
-    for action, amount in spending.items():
-        amounts[_position(action, options, name)] = _read_numbers(amount, f"{name}[{plain(action)!r}]", layout)
-    sizes = {dim: size for amount in amounts for dim, size in amount.sizes.items()}
-    return xr.Variable.concat([amount.set_dims(sizes) for amount in amounts], ACTION)
-
-
-def _losses(decision: Decision, count: int) -> tuple[xr.Variable, xr.Variable]:
+def _losses(record: Record, count: int) -> tuple[xr.Variable, xr.Variable]:
     """Each option's risk, infinite where it is closed, and the decision's own option."""
-    fields, cost = decision._fields, decision._problem.cases.arrays.get("cost")
-    rejected, actions = fields["rejected"].to_numpy(), len(decision.actions)
-    held = rejected & (fields["reject_reason"].to_numpy() != "cost")
-    risk = fields["risk" if decision.criterion is None else "score"]
-    loss = np.full((*rejected.shape, count), np.inf)
+    fields, actions = record.fields, len(record.description.actions)
+    held = (fields["rejected"] & ~fields["reject_reason"].isin(["cost", "fee"])).to_numpy()
+    risk = fields["risk" if record.rules.criterion is None else "score"]
+    loss = np.full((*held.shape, count), np.inf)
     loss[..., :actions] = np.where(held[..., None], np.inf, risk.fillna(np.inf))
-    if cost is not None:
-        loss[..., -1] = cost.set_dims(dict(fields["rejected"].sizes)).to_numpy()
+    if "reject_risk" in fields:
+        loss[..., -1] = fields["reject_risk"]
     elif count > actions:
         loss[..., -1] = np.where(held, 0, np.inf)
     return xr.Variable(risk.dims, loss), fields["position"].variable.where(~fields["rejected"].variable, actions)
@@ -248,7 +136,7 @@ def _spread(variable: xr.Variable, layout: Layout, dims: tuple[Any, ...]) -> np.
 
 
 def _solve(
-    loss: xr.Variable, start: xr.Variable, limits: list[_Limit], layout: Layout, time_limit: float
+    loss: xr.Variable, start: xr.Variable, limits: list[SharedLimit], layout: Layout, time_limit: float
 ) -> tuple[xr.Variable, np.ndarray]:
     """Each case's option, and what is used (limit, sweep dims)."""
     dims, sweeps, count = (*layout.kept_dims, *layout.total_dims), layout.shape(layout.kept_dims), loss.sizes[ACTION]
@@ -272,7 +160,7 @@ def _solve(
     return xr.Variable(dims, plan).transpose(*layout.case_dims), used
 
 
-def _sparse(uses: list[np.ndarray], limits: list[_Limit]) -> scipy.sparse.csc_array:
+def _sparse(uses: list[np.ndarray], limits: list[SharedLimit]) -> scipy.sparse.csc_array:
     """The `uses` (case, option) as rows of ceilings. Only the options that a limit concerns are read."""
     cases, count = uses[0].shape
     amounts, columns = [], []
@@ -293,7 +181,7 @@ def _place(layout: Layout, at: tuple[int, ...]) -> str:
     return first_bad(layout.label(here, layout.kept_dims), here)[1]
 
 
-def _infeasible(program: Program, limits: list[_Limit], place: str) -> InputError:
+def _infeasible(program: Program, limits: list[SharedLimit], place: str) -> InputError:
     conflict = program.conflict()
     named = [f"{limits[i].name} = {limits[i].sign * program.limit[i] + 0:,.12g}" for i in conflict]
     if len(conflict) > _MOST_NAMED:
@@ -309,20 +197,14 @@ def _infeasible(program: Program, limits: list[_Limit], place: str) -> InputErro
     )
 
 
-def _assess(decision: Decision, plan: xr.Variable, loss: xr.Variable, start: xr.Variable) -> dict[str, xr.DataArray]:
+def _assess(
+    record: Record, problem: Problem, plan: xr.Variable, loss: xr.Variable, start: xr.Variable
+) -> dict[str, xr.DataArray]:
     """The plan's risks, from the draws."""
-    problem, layout = decision._problem, decision._problem.cases.layout
-    rejected, risk = plan == len(decision.actions), loss.isel({ACTION: plan})
-    charged = ~rejected | ("cost" in problem.cases.arrays)
-    parts = {
-        "position": plan.where(~rejected, decision._fields["position"].variable),
-        "rejected": rejected,
-        "least_risk": risk,
-    }
-    fields = {name: layout.label(part) for name, part in parts.items()}
-    outputs = {"total": Output(layout.sample_dims, total=True)}
-    total = in_memory(with_choice(problem, fields).run(functools.partial(_total, problem.losses), outputs))["total"]
-    overall = in_memory(_totals(problem, decision._rules.interval, fields, total))
+    layout, rejected, risk = problem.layout, plan == len(problem.actions), loss.isel({ACTION: plan})
+    charged = ~rejected | problem.charges_rejection
+    total = total_under(problem, plan.where(~rejected, record.fields["position"].variable), rejected)
+    overall = in_memory(overall_fields(problem, record.rules.interval, rejected, risk, total.variable))
     return {
         "changed": layout.label(plan != start),
         "risk": layout.label(risk.where(charged)),

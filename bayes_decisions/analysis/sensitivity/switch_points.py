@@ -1,7 +1,6 @@
 """Would other costs change the decision?"""
 
 import functools
-import math
 from collections.abc import Hashable
 from typing import Any, Literal
 
@@ -9,16 +8,19 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_decisions.analysis.results import as_dataset, check_free_names, in_memory, read_decision
-from bayes_decisions.decision.blocks import Block, Output
-from bayes_decisions.decision.losses import draw_weights, of_action
-from bayes_decisions.decision.matrix_losses import MatrixLosses
-from bayes_decisions.decision.result import Decision
+from bayes_decisions.analysis.given_result import as_dataset, check_free_names, given_decision
+from bayes_decisions.compute.progress import in_memory
+from bayes_decisions.compute.runner import Output
+from bayes_decisions.decision.problem import LossDraws
+from bayes_decisions.decision.record import Record
+from bayes_decisions.decision.reject import capacity
+from bayes_decisions.decision.result import Decision, problem_of, record_of
 from bayes_decisions.errors import InputError, listing, suggestion
 from bayes_decisions.inputs.labels import object_array
 from bayes_decisions.inputs.names import ACTION, REJECT, STATE
-from bayes_decisions.inputs.weights import average
-from bayes_decisions.losses.criteria import Atoms, ChanceConstraint, Criterion
+from bayes_decisions.losses.criteria import Atoms, ChanceConstraint, Criterion, prob_exceed, score_terms
+from bayes_decisions.losses.loss_matrix import LossMatrix
+from bayes_decisions.stats.averages import average
 
 #: The share of a risk's size by which it may miss a straight line and still count as linear.
 _STRAIGHT = 1e-9
@@ -35,7 +37,7 @@ def switch_points(
 
     Between two grid values each action's risk (or score, under a criterion) is taken as a straight line, and
     the switches are the corners of the lowest. That is exact where the loss is linear in the swept value, and
-    it also finds an action that is best only between two grid values. A reject cost or ``max_risk`` is one more
+    it also finds an action that is best only between two grid values. A reject cost, a fee or ``max_risk`` is one more
     line. Where the choice changes for another reason (other reject rules, a capacity, an action that becomes
     forbidden), the switch is put midway, and is not ``exact``.
 
@@ -66,9 +68,9 @@ def switch_points(
         at before  after  exact  left  right
     0  9.0   wait  treat   True   0.0   10.0
     """
-    decision = read_decision(decision, "switch_points")
-    dim, grid = _read_sweep(decision, dim)
-    scores, chosen = _options(decision, of)
+    record = record_of(given_decision(decision, "switch_points"))
+    dim, grid = _read_sweep(record, dim)
+    scores, chosen = _options(record, of)
     order = np.argsort(grid)
     grid, chosen = grid[order], chosen.isel({dim: order}).transpose(..., dim)
     lines = (
@@ -76,7 +78,7 @@ def switch_points(
     )
     found = _switches(grid, lines, chosen.to_numpy().reshape(-1, len(grid)))
 
-    found["exact"] &= _follows_lines(decision, of)
+    found["exact"] &= _follows_lines(record, of)
     series, labels = found.pop("series"), object_array([*decision.actions, REJECT])
     positions = np.unravel_index(series, chosen.shape[:-1]) if chosen.ndim > 1 else ()
     cases = {
@@ -124,32 +126,34 @@ def loss_ranges(decision: Decision, *, of: Literal["choice", "best"] = "choice")
     ill   wait     20.0    4.0    inf  wait
           treat     0.0   -inf   16.0        wait
     """
-    decision = read_decision(decision, "loss_ranges")
-    problem, losses = decision._problem, decision._problem.losses
-    if not isinstance(losses, MatrixLosses):
+    decision = given_decision(decision, "loss_ranges")
+    record = record_of(decision)
+    if not isinstance(record.description.loss, LossMatrix):
         raise InputError(
             "loss_ranges needs a decision from a loss matrix. For a function or ready draws, put what-if values "
             "along a sweep dim, and call switch_points."
         )
-    check_free_names(problem.cases.layout, ("value", "lower", "upper", "below", "above", "choice"), "loss_ranges")
-    scores, chosen = _options(decision, of)
-    if not _follows_lines(decision, of):
+    problem = problem_of(decision, "loss_ranges")
+    check_free_names(problem.layout, ("value", "lower", "upper", "below", "above", "choice"), "loss_ranges")
+    scores, chosen = _options(record, of)
+    if not _follows_lines(record, of) or (of == "choice" and problem.reject_fee is not None):
         raise InputError(
-            "Under Reject's min_prob_best, a capacity, or max_risk beside a criterion, the values of an entry that "
-            "keep a choice need not form one range. Pass of='best' for the ranges of the best action, rejection aside."
+            "Under Reject's min_prob_best, a fee, a capacity, or max_risk beside a criterion, the values of an entry "
+            "that keep a choice need not form one range. Pass of='best' for the ranges of the best action, rejection "
+            "aside."
         )
     target, successor = _rivals(scores.to_numpy(), chosen.to_numpy())
     dims = (*chosen.dims, ACTION)
     rising = xr.Variable(dims, chosen.to_numpy()[..., None] == np.arange(len(decision.actions)))
     own = xr.Variable(dims, scores.to_numpy()[..., :-1])
-    problem = problem.adding(target=xr.Variable(dims, target), own=own, rising=rising)
-    kernel = functools.partial(_entry_moves, losses, decision.criterion)
-    found = in_memory(problem.run(kernel, dict.fromkeys(("value", "move"), Output((STATE, ACTION)))))
+    arrays = {"target": xr.Variable(dims, target), "own": own, "rising": rising}
+    outputs = dict.fromkeys(("value", "move"), Output((STATE, ACTION)))
+    found = in_memory(problem.run(functools.partial(_entry_moves, decision.criterion), outputs, arrays))
 
     labels = object_array([*decision.actions, REJECT])
     beyond = found["move"].copy(data=np.where(np.isfinite(found["move"]), labels[successor][..., None, :], ""))
-    value, move = losses.sign * found["value"] + 0.0, found["move"]
-    up = move.copy(data=np.broadcast_to(rising.to_numpy()[..., None, :] == (losses.sign > 0), move.shape))
+    value, move = record.as_given(found["value"]), found["move"]
+    up = move.copy(data=np.broadcast_to(rising.to_numpy()[..., None, :] != record.is_utility, move.shape))
     allowed = decision.risk.notnull()
     fields = {
         "value": value,
@@ -159,44 +163,44 @@ def loss_ranges(decision: Decision, *, of: Literal["choice", "best"] = "choice")
         "above": beyond.where(up & allowed, ""),
         "choice": chosen.copy(data=labels[chosen.to_numpy().ravel()].reshape(chosen.shape)),
     }
-    return as_dataset(fields, {"given_as": losses.name, "of": of})
+    return as_dataset(fields, {"given_as": record.description.given_as, "of": of})
 
 
-def _options(decision: Decision, of: Any) -> tuple[xr.DataArray, xr.DataArray]:
+def _options(record: Record, of: Any) -> tuple[xr.DataArray, xr.DataArray]:
     """Each option's score, infinite where it is closed, and the position of the one taken. Rejecting is last."""
     if of not in ("choice", "best"):
         raise InputError(f"of must be 'choice' or 'best'; got {of!r}.")
-    fields, arrays = decision._fields, decision._problem.cases.arrays
-    scores = fields["risk" if decision.criterion is None else "score"].drop_vars(ACTION).fillna(np.inf)
+    fields, reject, criterion = record.fields, record.rules.reject, record.rules.criterion
+    scores = fields["risk" if criterion is None else "score"].drop_vars(ACTION).fillna(np.inf)
     position = fields["position"]
     cost = np.full(position.shape, np.inf)
-    if of == "choice" and decision.reject is not None:
-        if "cost" in arrays:
-            cost = arrays["cost"].set_dims(dict(position.sizes)).to_numpy()
-        if decision.reject.max_risk is not None and decision.criterion is None:
-            cost = np.minimum(cost, decision.reject.max_risk)
+    if of == "choice" and reject is not None:
+        if reject.cost is not None or (reject.fee is not None and criterion is None):
+            cost = fields["reject_risk"].to_numpy()
+        if reject.max_risk is not None and criterion is None:
+            cost = np.minimum(cost, reject.max_risk)
         # These rules do not look at the loss.
         cost = np.where(fields["rejected"] & fields["reject_reason"].isin(["flagged", "threshold"]), -np.inf, cost)
     values = np.concatenate([scores.to_numpy(), cost[..., None]], axis=-1)
     rejected = fields["rejected"] if of == "choice" else fields["reject_reason"] == "infeasible"
-    return xr.DataArray(values, position.coords, scores.dims), position.where(~rejected, len(decision.actions))
+    return xr.DataArray(values, position.coords, scores.dims), position.where(~rejected, scores.sizes[ACTION])
 
 
-def _read_sweep(decision: Decision, dim: Hashable) -> tuple[Hashable, np.ndarray]:
+def _read_sweep(record: Record, dim: Hashable) -> tuple[Hashable, np.ndarray]:
     """The dim to search along, and its labels as numbers."""
-    dims = decision._fields["position"].dims
+    dims, sweeps = record.fields["position"].dims, record.description.sweep_dims
     if dim is None:
-        if len(decision.sweep_dims) != 1:
+        if len(sweeps) != 1:
             raise InputError(
-                f"switch_points needs one dim to search along, but the sweep dims are {listing(decision.sweep_dims)}. "
+                f"switch_points needs one dim to search along, but the sweep dims are {listing(sweeps)}. "
                 f"Name one of {listing(dims)} with dim=, or decide with sweep_dims=."
             )
-        dim = decision.sweep_dims[0]
+        dim = sweeps[0]
     if dim not in dims:
         raise InputError(f"dim is {dim!r}, but the decision has the dims {listing(dims)}.{suggestion(dim, dims)}")
     for clash in set(dims) & set(_COLUMNS) - {dim}:
         raise InputError(f"The decision has a dim {clash!r}, a name that the result of switch_points needs. Rename it.")
-    index = decision._fields["position"].indexes.get(dim)
+    index = record.fields["position"].indexes.get(dim)
     if index is None or index.inferred_type not in ("integer", "floating", "mixed-integer-float"):
         have = "no labels" if index is None else f"the labels {listing(index)}"
         raise InputError(
@@ -280,13 +284,13 @@ def _merged(found: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     return {name: values[joined["before"] != joined["after"]] for name, values in joined.items()}
 
 
-def _follows_lines(decision: Decision, of: str) -> bool:
+def _follows_lines(record: Record, of: str) -> bool:
     """Whether comparing scores with each other, and with a fixed number, is all that the choice takes of the loss."""
-    reject, layout = decision.reject, decision._problem.cases.layout
+    reject = record.rules.reject
     if reject is None or of == "best":
         return True
-    capacity = reject._capacity(math.prod(layout.shape(layout.total_dims)))
-    return reject.min_prob_best is None and capacity is None and (reject.max_risk is None or not decision.criterion)
+    unscored = record.rules.criterion is not None and (reject.max_risk is not None or reject.fee is not None)
+    return reject.min_prob_best is None and capacity(reject, record.n_cases) is None and not unscored
 
 
 def _rivals(scores: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -301,25 +305,21 @@ def _rivals(scores: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndar
     return target[..., :-1], successor[..., :-1]
 
 
-def _entry_moves(losses: MatrixLosses, criterion: Criterion | None, block: Block) -> dict[str, np.ndarray]:
+def _entry_moves(
+    criterion: Criterion | None, draws: LossDraws, target: np.ndarray, own: np.ndarray, rising: np.ndarray
+) -> dict[str, np.ndarray]:
     """Each entry's mean (case, state, action), and how far it must move for its action's score to reach the target."""
-    weights = draw_weights(block)
-    each = None if weights is None else weights[:, None]
-    target, own = (block.take(name, ACTION)[..., 0] for name in ("target", "own"))
-    rising = block.take("rising", ACTION, dtype=bool)[..., 0]
-    matrix, probabilities = losses.matrix(block), losses.probabilities(block)
-    value, move = (np.empty((block.size, matrix.shape[2], matrix.shape[1])) for _ in range(2))
-    for i in range(matrix.shape[1]):
-        atoms = Atoms(matrix[:, i], of_action(probabilities, i))
-        value[..., i], shares = average(atoms.loss, each), average(atoms.chance, each)
+    value, move = np.empty((2, draws.size, draws.layout.sizes[STATE], target.shape[1]))
+    for i, atoms in enumerate(draws.atoms()):
+        value[..., i], shares = draws.mean(atoms.loss), draws.mean(atoms.chance)
         if criterion is None:
             with np.errstate(divide="ignore", invalid="ignore"):
                 move[..., i] = np.where(shares > 0, abs(target[:, i] - own[:, i])[:, None] / shares, np.inf)
             continue
         sure = atoms.loss.shape[-1] == 1
-        atoms = Atoms(atoms.loss, shares[..., None]) if sure else atoms
-        for state in range(matrix.shape[2]):
-            move[:, state, i] = _bisect(criterion, atoms, None if sure else weights, state, target[:, i], rising[:, i])
+        atoms, weights = (Atoms(atoms.loss, shares[..., None]), None) if sure else (atoms, draws.weights)
+        for state in range(move.shape[1]):
+            move[:, state, i] = _bisect(criterion, atoms, weights, state, target[:, i], rising[:, i])
     return {"value": value, "move": move}
 
 
@@ -333,10 +333,10 @@ def _bisect(
 
     def flips(power: np.ndarray) -> np.ndarray:
         moved = Atoms(atoms.loss + direction * (scale * np.exp(power))[:, None, None], atoms.chance)
-        score = average(criterion._terms(moved, weights), weights)
+        score = average(score_terms(criterion, moved, weights), weights)
         fails = np.zeros(len(target), bool)
         if isinstance(criterion, ChanceConstraint):
-            fails = criterion._prob_exceed(moved, weights) > criterion.level * (1 + 1e-12)
+            fails = prob_exceed(criterion, moved, weights) > criterion.level * (1 + 1e-12)
         # A tie that rounding tips is no flip.
         allowance = 1e-13 * scale
         return np.where(rising, fails | (score > target + allowance), ~fails & (score < target - allowance))

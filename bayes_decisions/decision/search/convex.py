@@ -6,9 +6,9 @@ import numpy as np
 from scipy import special
 
 from bayes_decisions.decision.search.choice_mcse import NORMAL, Estimate
-from bayes_decisions.decision.search.interpolation import Distributions
 from bayes_decisions.decision.search.predictive import Sample, pick
-from bayes_decisions.losses.functions import power
+from bayes_decisions.losses.loss_functions import power
+from bayes_decisions.stats.node_interpolation import Distributions
 
 #: From a name and a shape to memory that may be reused, since fresh memory costs more than the arithmetic.
 Buffer = Callable[..., np.ndarray]

@@ -19,7 +19,7 @@ _EVERY = 2000
 def solve_on_draws(objective: Objective, span: Range, grid: int, sample: Sample | None = None) -> Estimate:
     """For a loss that needs the draws as they are. `sample` holds the outcomes, if each is one number."""
     if sample is None:
-        found, spread = minimise(objective, span, grid), None
+        found, spread = minimise(objective, span, grid, rescan=not objective.weighting.continuous), None
     else:
         found, spread = _search(objective, sample.pool, span, grid), sample.pool.spread()
     found = smoothed(objective, found, span)
@@ -53,4 +53,4 @@ def _search(
         steps = np.arange((span.high - span.low)[few].max() + 1)
         hints = np.concatenate([hints, span.low[:, None] + few[:, None] * steps], axis=-1)
     teeth = None if pool.continuous or span.integer else partial(beside_outcomes, objective, pool, span, on_pool)
-    return minimise(objective, span, grid, hints, propose=teeth)
+    return minimise(objective, span, grid, hints, propose=teeth, rescan=not pool.continuous)

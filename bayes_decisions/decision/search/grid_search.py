@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayes_decisions.decision.losses import ROUNDING
+from bayes_decisions.stats.averages import ROUNDING
 
 #: From actions (case, trial) to their scores.
 Score = Callable[[np.ndarray], np.ndarray]
@@ -18,6 +18,8 @@ Score = Callable[[np.ndarray], np.ndarray]
 _NARROW, _SHALLOW = 1e-10, 1e-13
 #: Each round halves a dip. All dips get the first rounds, those that may still win get more, and the best the most.
 _FIRST_ROUNDS, _MORE_ROUNDS, _MOST_ROUNDS = 2, 24, 120
+#: A second scan cuts the grid's steps beside this many dips into this many parts.
+_FINE_DIPS, _FINE_PARTS = 5, 24
 
 
 @dataclass(frozen=True)
@@ -58,14 +60,41 @@ def minimise(
     hints: np.ndarray | None = None,
     dips: int = 3,
     propose: Callable[[np.ndarray], np.ndarray] | None = None,
+    rescan: bool = False,
 ) -> Found:
     """The action of least score in each case; the lowest of those that tie.
 
     `grid` even points and the `hints` (case, point) are scanned, and the best `dips` are narrowed. `propose` takes
     the best actions so far to exact local minima, or NaN. One that scores better ends its case's search.
+    With `rescan`, a case whose score proves rough, and that got no proposal, is scanned again more finely.
     """
     points = _grid(span, grid, hints)
     scores = score(points)
+    found, rough = _refine(score, span, points, scores, dips, propose)
+    if span.integer:
+        rough &= span.high - span.low >= grid
+    if not rescan or not rough.any():
+        return found
+    x = _brackets(points[:, None], scores[:, None], _dips(points, scores, _FINE_DIPS)[0])[0]
+    finer = x[..., :2, None] + np.diff(x)[..., None] * np.arange(1, _FINE_PARTS) / _FINE_PARTS
+    finer = span.nearest(np.column_stack([found.best, finer.reshape(len(x), -1)]))
+    points, scores = np.hstack([points, finer]), np.hstack([scores, score(finer)])
+    order = np.arange(len(x))[:, None], np.argsort(points)
+    again = _refine(score, span, points[order], scores[order], _FINE_DIPS)[0]
+    # The rival stays that of the coarse grid, unless it has won: a dip close by is no other peak of the risk.
+    swapped = abs(again.best - found.rival) < abs(again.best - found.best)
+    return Found(np.where(rough, again.best, found.best), np.where(rough & swapped, found.best, found.rival))
+
+
+def _refine(
+    score: Score,
+    span: Range,
+    points: np.ndarray,
+    scores: np.ndarray,
+    dips: int,
+    propose: Callable[[np.ndarray], np.ndarray] | None = None,
+) -> tuple[Found, np.ndarray]:
+    """The best of the `dips` among scanned points; and the cases with as many dips, or whose best lies at a jump."""
     places, alive = _dips(points, scores, dips)
     x, f = _brackets(points[:, None], scores[:, None], places)
     rows, rounds = np.arange(len(x)), np.full((len(x), 1), _MORE_ROUNDS)
@@ -87,7 +116,10 @@ def minimise(
     lead = _lead(x, f, alive)
     others = np.where(alive & (np.arange(x.shape[1]) != lead[:, None]), f[..., 1], np.inf)
     rival = np.where(np.isfinite(others.min(axis=-1)), others.argmin(axis=-1), lead)
-    return Found(_rounded(score, span, x[rows, lead], f[rows, lead, 1]), x[rows, rival, 1])
+    least = f[rows, lead, 1]
+    at_jump = (f[rows, lead].max(axis=-1) - least > 1e-9 * abs(least)) & (least != 0) & (not span.integer)
+    rough = (at_jump | (alive.sum(axis=-1) == dips)) & (rounds[:, 0] == _MORE_ROUNDS)
+    return Found(_rounded(score, span, x[rows, lead], least), x[rows, rival, 1]), rough
 
 
 def first_least(scores: np.ndarray) -> np.ndarray:

@@ -16,11 +16,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayes_decisions.decision.losses import ROUNDING, replicate_noise
 from bayes_decisions.decision.search.grid_search import Found, Range, minimise
 from bayes_decisions.decision.search.objective import Objective
 from bayes_decisions.decision.search.predictive import Pool
 from bayes_decisions.losses.criteria import Atoms, ChanceConstraint
+from bayes_decisions.losses.protocol import replicate_noise
+from bayes_decisions.stats.averages import ROUNDING
 
 #: The fit spans the actions whose risk is within this many times the noise of the least; the widest that fits is used.
 _RISES = (25, 100, 400)
@@ -68,6 +69,7 @@ def smoothed(objective: Objective, found: Found, span: Range, fineness: int = 1)
     # A smooth loss or a kink leaves a ripple too small to move the optimum.
     working = noise[:, 0] > 1e-9 * abs(least[:, 0])
     reach = np.repeat((span.high - span.low)[:, None] / 32, 2, axis=-1) * [-1, 1]
+    allowed = 3 * noise[:, 0]
     for rise in _RISES:
         if not working.any():
             break
@@ -80,9 +82,10 @@ def smoothed(objective: Objective, found: Found, span: Range, fineness: int = 1)
         ends = span.nearest(found.best[:, None] + reach)
         fitted, misfit = _fit(objective, ends, least, span)
         # A jump or a kink in the action itself is no noise: the curve misses it, or its optimum is plainly worse.
-        allowed = (3 if rise == _RISES[0] else 1.5) * noise[:, 0]
         working &= (misfit < allowed) & ((objective(fitted[:, None]) - least) < 6 * noise)[:, 0]
         best = np.where(working, fitted, best)
+        # A wider curve that fits much worse than the last is biased.
+        allowed = np.minimum(1.5 * noise[:, 0], 3 * misfit)
     return replace(found, best=best)
 
 

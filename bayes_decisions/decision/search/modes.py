@@ -6,7 +6,7 @@ from scipy import special
 from bayes_decisions.decision.search.grid_search import Found, Range
 from bayes_decisions.decision.search.objective import CALL_VALUES
 from bayes_decisions.decision.search.predictive import Pool, Sample, Weighting, first_reaching, pick
-from bayes_decisions.losses.functions import power
+from bayes_decisions.losses.loss_functions import power
 
 #: The fewest draws that count as a peak, and the standard errors by which a narrower one must stand out.
 _FEWEST, _CAUTION = 24, 4.0

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayes_decisions.decision.search.predictive import Weighting, padded_length
-from bayes_decisions.losses.criteria import Atoms, ChanceConstraint, Criterion
+from bayes_decisions.losses.criteria import Atoms, ChanceConstraint, Criterion, prob_exceed, score_terms
 
 #: Scores from here up mark actions that break a chance constraint, and rise with the chance of a breach.
 INFEASIBLE = 1e300
@@ -47,7 +47,7 @@ class Objective:
             return weighting.within(loss).copy(), weighting.within((loss > self.criterion.limit).astype(float))
         if self.criterion is None:
             return weighting.within(loss).copy(), None
-        return self.criterion._terms(Atoms(loss, weighting.chance), weighting.weights), None
+        return score_terms(self.criterion, Atoms(loss, weighting.chance), weighting.weights), None
 
     def _scores(self, loss: np.ndarray) -> np.ndarray:
         cases, trials = loss.shape[:2]
@@ -71,8 +71,8 @@ def _criterion_scores(criterion: Criterion, loss: np.ndarray, weighting: Weighti
     each = weighting.rows(np.repeat(np.arange(cases), trials))
     atoms = Atoms(loss.reshape(-1, *loss.shape[2:]), each.chance)
     with np.errstate(over="ignore", invalid="ignore"):
-        scores = np.fmin(each.mean(criterion._terms(atoms, each.weights)), HUGE)
+        scores = np.fmin(each.mean(score_terms(criterion, atoms, each.weights)), HUGE)
     if isinstance(criterion, ChanceConstraint):
-        breach = criterion._prob_exceed(atoms, each.weights)
+        breach = prob_exceed(criterion, atoms, each.weights)
         scores = np.where(breach > criterion.level * (1 + 1e-13), INFEASIBLE * (1 + breach), scores)
     return scores.reshape(cases, trials)

@@ -14,7 +14,7 @@ from bayes_decisions.decision.search.objective import CALL_VALUES, HUGE, Objecti
 from bayes_decisions.decision.search.predictive import HINTS, Pool, Sample, Weighting, pick
 from bayes_decisions.errors import InputError
 from bayes_decisions.losses.criteria import ChanceConstraint, Criterion, CVaR
-from bayes_decisions.losses.functions import Linex, LossFunction, Minkowski, Pinball, power
+from bayes_decisions.losses.loss_functions import Linex, LossFunction, Minkowski, Pinball, of_error, power
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Task:
         def losses(actions: np.ndarray) -> np.ndarray:
             error = self.buffer("error", actions.shape + values.shape[1:])
             np.subtract(actions[..., None, None], values[:, None], out=error)
-            found = (loss or self.formula._of_error)(error, *parameters)
+            found = loss(error, *parameters) if loss else of_error(self.formula, error, *parameters)
             return np.minimum(found, HUGE, out=found)
 
         return Objective(losses, weighting, self.criterion, CALL_VALUES // 8)
@@ -151,7 +151,9 @@ def _scanned(task: Task, grid: int, dips: int) -> Estimate:
     # A chance constraint is judged on the very outcomes on which the result reports it.
     raw = task.by_draw or (isinstance(task.criterion, ChanceConstraint) and sample.weighting.continuous)
     objective = task.objective(None if raw else sample.pool)
-    found = minimise(objective, span, grid, sample.pool.quantiles(HINTS), dips)
+    found = minimise(
+        objective, span, grid, sample.pool.quantiles(HINTS), dips, rescan=dips > 1 and not sample.weighting.continuous
+    )
     span = _near(found.best, span, sample)
     found = smoothed(objective, found, span)
     return found.best, choice_error(task.objective(), found, span)

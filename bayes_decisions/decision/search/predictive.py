@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from bayes_decisions.decision.search.interpolation import POOLED, pool_nodes
-from bayes_decisions.inputs.weights import average
+from bayes_decisions.stats.averages import average
 from bayes_decisions.stats.monte_carlo import mean_error
+from bayes_decisions.stats.node_interpolation import POOLED, pool_nodes
 
 #: Rounding allowed in a sum of shares.
 _SLACK = 1e-12

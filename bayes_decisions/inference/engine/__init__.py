@@ -13,7 +13,7 @@ from bayes_decisions.inference.engine.fallback import UnsupportedError
 from bayes_decisions.inference.engine.kernels import widen
 from bayes_decisions.inference.engine.lowering import Lowering
 from bayes_decisions.inference.engine.one_row import Cut, MixedRowsError, cut_to_one_row, sources
-from bayes_decisions.inference.engine.program import Program, key_of, spans, window
+from bayes_decisions.inference.engine.program import Program, key_of, window
 from bayes_decisions.inference.engine.terms import Term, Tracer, ancestry, input_names
 
 __all__ = [
@@ -29,7 +29,6 @@ __all__ = [
     "input_names",
     "key_of",
     "sources",
-    "spans",
     "widen",
     "window",
 ]

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from bayes_decisions.compute.runner import spans
 from bayes_decisions.inference.engine.kernels import BATCH, KERNELS, UNBATCHED, widen
 from bayes_decisions.inference.engine.one_row import Cut
 from bayes_decisions.inference.engine.terms import Term, ancestry
@@ -177,11 +178,6 @@ class Program:
             # A kernel may have found all candidates alike, but a sum over them must count each.
             results[name] = np.broadcast_to(value, (max(sizes[place][0], len(value)), *value.shape[1:]))
         return results
-
-
-def spans(size: int, step: int) -> list[slice]:
-    """Slices of at most `step` that cover ``range(size)``."""
-    return [slice(start, min(start + step, size)) for start in range(0, size, step)]
 
 
 def window(array: np.ndarray, draws: Any, rows: Any) -> np.ndarray:

@@ -50,6 +50,7 @@ PROBLEMS = {
     "kink": lambda at: {"loss": kink, "bounds": (0, HIGH[at])},
     "jump": lambda at: {"utility": bid_profit, "bounds": (0, HIGH[at]), "grid": 41},
     "jump, whole": lambda at: {"utility": bid_profit, "bounds": (0, HIGH[at]), "integer": True},
+    "near hit": lambda at: {"loss": lambda y, a: abs(y - a) > 1.5, "bounds": (0, HIGH[at]), "grid": 41},
     "waves": lambda at: {"loss": waves, "bounds": (0, HIGH[at]), "grid": 41},
     "chance": lambda at: {"loss": kink, "bounds": (0, HIGH[at]), "criterion": bd.ChanceConstraint(9, 0.3), "grid": 11},
 }

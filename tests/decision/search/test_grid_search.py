@@ -24,6 +24,17 @@ def test_the_best_bid_among_many_draws_and_cases(digits):
     np.testing.assert_allclose(found.expected_utility, most, rtol=1e-9)
 
 
+def test_a_jump_that_is_not_at_the_outcome():
+    def profit(price, bid):
+        return bid_profit(0.9 * price, bid)
+
+    draws = skewed(500, 20)
+    most = [risks(profit, y, np.nextafter(0.9 * y, 0)).max() for y in rows(draws)]
+    short = 1 - bd.optimize(draws, utility=profit, bounds=(0, 20)).expected_utility / most
+    assert (short < 1e-9).mean() >= 0.8
+    assert short.max() < 0.01
+
+
 def test_a_bid_against_a_uniform_price():
     found = bd.optimize(even_sample(stats.uniform(0, 10)), utility=bid_profit, bounds=(0, 1e9))
     assert found.choice == pytest.approx((10 + 2) / 2, abs=0.01)

@@ -1,0 +1,104 @@
+"""Policies under the draws and the loss of one result, as a kernel follows them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayes_decisions.analysis.policy import Policy, own_charge, read_charge, read_policy, with_charges
+from bayes_decisions.decision.problem import LossDraws, Problem
+from bayes_decisions.decision.result import Decision, Result, problem_of
+from bayes_decisions.errors import InputError, about
+from bayes_decisions.inputs.alignment import Aligner
+from bayes_decisions.inputs.by_case import check_one_order
+from bayes_decisions.inputs.checks import first_bad
+from bayes_decisions.inputs.names import ACTION
+
+#: The positions that stand for a rejected case: it is charged a cost alone, or a fee and the expert's action.
+AT_COST, BY_EXPERT = -1, -2
+_POLICY = "the policies"
+
+
+def follow(
+    result: Result, policies: Mapping[str, Any], reject_cost: Any, function: str
+) -> tuple[Problem, dict[str, xr.Variable]]:
+    """The problem in which the `policies` act, and a kernel's arrays (case, policy) of what they do.
+
+    These are the ``position`` of the action, `AT_COST` or `BY_EXPERT`; and the ``charge`` of a rejected case. The keys
+    of `policies` name the arguments, and None is the result's own choice.
+    """
+    problem = problem_of(result, function)
+    aligner, listed = Aligner(problem.layout), isinstance(result, Decision)
+    given = []
+    for name, policy in policies.items():
+        with about(name):
+            actions = problem.actions if listed else ()
+            given.append(read_policy(result if policy is None else policy, name, problem.layout, actions))
+    labelled = {policy.name: policy.action for policy in given if policy.action.indexes}
+    check_one_order({"decision": result.best} | labelled, problem.layout)
+    found = [_on_every_case(policy, aligner) for policy in given]
+    found = with_charges(found, read_charge(reject_cost, "reject_cost", aligner), own_charge(result))
+    _check_charged(found, problem, listed)
+
+    layout, positions, charges = aligner.layout, [], []
+    for i, policy in enumerate(found):
+        with about(policy.name):
+            position = _positions(policy, result) if isinstance(result, Decision) else i
+        charge, rejected = policy.charge, policy.rejected.variable
+        positions.append(xr.where(rejected, BY_EXPERT if charge and charge.is_fee else AT_COST, position))
+        charges.append(layout.over_cases(xr.where(rejected, charge.amount.variable if charge else 0.0, 0.0)))
+    if not listed:
+        numbers = [policy.numbers(result.best).variable for policy in found]
+        problem = problem.at(xr.Variable.concat(numbers, ACTION))
+    return problem, {"position": xr.Variable.concat(positions, _POLICY), "charge": xr.Variable.concat(charges, _POLICY)}
+
+
+def losses_under(draws: LossDraws, position: np.ndarray, charge: np.ndarray) -> np.ndarray:
+    """Each draw's loss (case, policy, draw) under the arrays that `follow` gave."""
+    expert = draws.hindsight.expect(draws.hindsight.loss) if (position == BY_EXPERT).any() else np.zeros((1, 1))
+    losses = draws.losses()[np.arange(draws.size)[:, None], position.clip(min=0)]
+    if position.min() < 0:
+        losses[position == AT_COST] = 0
+        np.copyto(losses, expert[:, None], where=(position == BY_EXPERT)[..., None])
+        losses += charge[..., None]
+    return losses
+
+
+def _on_every_case(policy: Policy, aligner: Aligner) -> Policy:
+    with about(policy.name):
+        policy = policy.matched(aligner)
+    layout = aligner.layout
+    action, rejected = (layout.label(layout.over_cases(part.variable)) for part in (policy.action, policy.rejected))
+    return Policy(policy.name, action, rejected, policy.charge)
+
+
+def _check_charged(policies: list[Policy], problem: Problem, listed: bool) -> None:
+    """A rejection needs a price, unless it cancels: each of several policies rejects that case for free."""
+    free = [policy.rejected & (policy.charge is None) for policy in policies]
+    cancels = np.all(free, axis=0) & (len(policies) > 1)
+    for policy, unpriced in zip(policies, free, strict=True):
+        if (bad := unpriced.to_numpy() & ~cancels).any():
+            raise InputError(
+                f"{policy.name} rejects the case{first_bad(unpriced, bad)[1]}, and rejecting has no cost here. Give "
+                "reject_cost=, the loss of passing a case to a human.",
+                argument="reject_cost",
+            )
+        by_expert = policy.charge is not None and policy.charge.is_fee and policy.rejected.any()
+        if by_expert and not (listed and problem.losses.shares_outcomes):
+            raise InputError(
+                f"{policy.name} pays an expert to find out the state and then act best, which needs a decision among "
+                "listed actions that do not change the outcome. Pass its .choice, with reject_cost=."
+            )
+
+
+def _positions(policy: Policy, decision: Decision) -> xr.Variable:
+    position = policy.positions(decision.actions, "the decision").variable
+    forbidden = decision.risk.variable.isel({ACTION: position}).isnull() & ~policy.rejected.variable
+    if forbidden.any():
+        action, place = first_bad(policy.action, forbidden)
+        raise InputError(
+            f"{policy.name} takes the action {action!r}{place}, which allowed= forbids, so its loss is not known. "
+            "Allow it, or give another action there."
+        )
+    return position

@@ -1,0 +1,45 @@
+"""Checking the result that an analysis is given, and labelling the answer beside its dims."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import xarray as xr
+
+from bayes_decisions.compute.layout import Layout
+from bayes_decisions.decision.result import Decision, Result
+from bayes_decisions.errors import InputError
+
+
+def given_result(result: Any, function: str) -> Result:
+    """A `Decision` or an `Optimum`, in memory. `function` is the one that was given it."""
+    if not isinstance(result, Result):
+        raise InputError(
+            f"{function} needs the result of decide or optimize; got {type(result).__name__}.", argument="decision"
+        )
+    return result.compute()
+
+
+def given_decision(decision: Any, function: str) -> Decision:
+    """A `Decision`, in memory."""
+    if isinstance(decision, Decision):
+        return decision.compute()
+    if isinstance(decision, Result):
+        raise InputError(
+            f"{function} needs a finite list of actions, and an Optimum has none. Call decide with the same loss "
+            "and a grid of values as actions=.",
+            argument="decision",
+        )
+    raise InputError(f"{function} needs the result of decide; got {type(decision).__name__}.", argument="decision")
+
+
+def check_free_names(layout: Layout, names: Collection[str], function: str) -> None:
+    """Refuse a case dim that has the name of something in the answer."""
+    for dim in layout.case_dims:
+        if dim in names:
+            raise InputError(f"The decision has a dim {dim!r}, a name that the result of {function} needs. Rename it.")
+
+
+def as_dataset(fields: Mapping[str, xr.DataArray], attrs: Mapping[str, Any]) -> xr.Dataset:
+    """Fields as one Dataset. A spare coordinate of the draws gives way to a field of its name."""
+    kept = {name: field.drop_vars(list(fields), errors="ignore") for name, field in fields.items()}
+    return xr.Dataset(kept, attrs=dict(attrs))

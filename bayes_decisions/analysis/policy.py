@@ -1,0 +1,142 @@
+"""Reading a policy: what is done in each case, and what a case that is passed to a human is charged."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayes_decisions.compute.layout import Layout
+from bayes_decisions.decision.result import Decision, Result
+from bayes_decisions.errors import InputError, about, listing, suggestion
+from bayes_decisions.inputs.alignment import Aligner, align, lay_out
+from bayes_decisions.inputs.by_case import as_cases, match_cases
+from bayes_decisions.inputs.checks import check_finite, check_numeric, first_bad
+from bayes_decisions.inputs.classes import state_positions
+from bayes_decisions.inputs.names import REJECT
+
+#: What a result of `allocate` under a fee holds beside ``choice``: the fee, and the actions open to the expert.
+FEE, ALLOWED = "fee", "allowed"
+
+
+@dataclass(frozen=True)
+class Charge:
+    """What a rejected case costs: `amount` in all, or, if that `is_fee`, on top of the best action for its state."""
+
+    amount: xr.DataArray
+    is_fee: bool = False
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What one policy does. `action` means nothing where a case is `rejected`. `name` is what a message calls it.
+
+    Attributes
+    ----------
+    allowed : DataArray or None
+        The actions (cases, action) from which an expert would choose, where the policy says.
+    result : Result or None
+        Where the policy is one.
+    """
+
+    name: str
+    action: xr.DataArray
+    rejected: xr.DataArray
+    charge: Charge | None = None
+    allowed: xr.DataArray | None = None
+    result: Result | None = None
+
+    def matched(self, aligner: Aligner) -> "Policy":
+        """The policy in the order of the aligner's cases."""
+        action, rejected = (match_cases(values, self.name, aligner) for values in (self.action, self.rejected))
+        charge = self.charge and replace(self.charge, amount=match_cases(self.charge.amount, self.name, aligner))
+        return replace(self, action=action, rejected=rejected, charge=charge)
+
+    def used_actions(self) -> list[Any]:
+        """The distinct actions that it takes, in the order of its decision if it is one."""
+        used = pd.unique(self.action.to_numpy()[~self.rejected.to_numpy()]).tolist()
+        return [a for a in self.result.actions if a in used] if isinstance(self.result, Decision) else used
+
+    def positions(self, actions: Sequence[Any], owner: str, remedy: str = "") -> xr.DataArray:
+        """Where each case's action is among the `actions` of `owner`; 0 for a rejected case."""
+        found = state_positions(self.action.to_numpy(), {action: i for i, action in enumerate(actions)})
+        if (bad := (found < 0) & ~self.rejected.to_numpy()).any():
+            action, place = first_bad(self.action, bad)
+            raise InputError(
+                f"{self.name} takes the action {action!r}{place}, which {owner} lacks; its actions are "
+                f"{listing(actions)}.{suggestion(action, actions) or remedy}"
+            )
+        return self.action.copy(data=np.where(self.rejected, 0, found))
+
+    def numbers(self, filler: Any) -> xr.DataArray:
+        """Each case's action as a number, with `filler` for a rejected case."""
+        values = np.where(self.rejected, filler, self.action.to_numpy().astype(object))
+        flat = [np.nan if isinstance(value, tuple) else value for value in values.ravel()]
+        numbers = np.reshape(pd.to_numeric(flat, errors="coerce"), values.shape)
+        if (bad := ~np.isfinite(numbers)).any():
+            action, place = first_bad(self.action, bad)
+            raise InputError(f"{self.name} takes the action {action!r}{place}, but the actions are finite numbers.")
+        return self.action.copy(data=numbers)
+
+
+def read_policy(given: Any, name: str, layout: Layout, actions: Sequence[Any] = ()) -> Policy:
+    """A result, the Dataset of `allocate`, or plain actions, in its own order; see `Policy.matched`.
+
+    A plain array runs along the cases of `layout`. `actions` are those that are known: unless ``"reject"`` is among
+    them it passes a case to a human, and a tuple that is among them is one action.
+    """
+    if isinstance(given, Result):
+        return _of_result(given.compute(), name)
+    whole = given if isinstance(given, xr.Dataset) and "choice" in given else xr.Dataset()
+    action = as_cases(whole.get("choice", given), name, layout, labels=actions)
+    refers = state_positions(action.to_numpy(), {} if REJECT in actions else {REJECT: 0}) == 0
+    policy = Policy(name, action, action.copy(data=np.asarray(refers)))
+    return replace(policy, charge=Charge(whole[FEE], True), allowed=whole[ALLOWED]) if FEE in whole else policy
+
+
+def cases_of(given: Any) -> tuple[xr.DataArray, tuple[Hashable, ...]] | None:
+    """An array over the cases of a policy that knows them, and its sweep dims; None for plain actions."""
+    if isinstance(given, Result):
+        return given.best, given.sweep_dims
+    if isinstance(given, xr.Dataset) and "choice" in given and "mean_risk" in given:
+        return given["choice"], given["mean_risk"].dims
+    return None
+
+
+def read_charge(value: Any, name: str, aligner: Aligner, is_fee: bool = False) -> Charge | None:
+    """The argument `name`, a cost or a fee for each case, if it was given."""
+    if value is None:
+        return None
+    with about(name):
+        amount = match_cases(as_cases(value, name, aligner.layout), name, aligner)
+        check_numeric(amount, name)
+        check_finite(amount, name)
+    return Charge(amount, is_fee)
+
+
+def with_charges(policies: Sequence[Policy], given: Charge | None, default: Charge | None = None) -> list[Policy]:
+    """Price the rejections. A policy with a fee of its own keeps it; the others get the `given` charge or `default`."""
+    paying = [policy.name for policy in policies if policy.charge and policy.rejected.any()]
+    if given and paying and not any(policy.rejected.any() for policy in policies if not policy.charge):
+        raise InputError(
+            f"{paying[0]} refers cases for a fee of its own, so reject_{'fee' if given.is_fee else 'cost'}= would "
+            "apply to no case. Leave it out; or, to charge those cases so, pass only the policy's .choice."
+        )
+    return [replace(policy, charge=policy.charge or given or default) for policy in policies]
+
+
+def own_charge(result: Result) -> Charge | None:
+    """The cost or the fee of a result's reject rules, over its own cases."""
+    reject = result.reject
+    if reject is None or (value := reject.cost if reject.fee is None else reject.fee) is None:
+        return None
+    layout = lay_out(result.rejected, (), (), result.sweep_dims)
+    return Charge(layout.label(align(value, "Reject's charge", layout).compute()), reject.fee is not None)
+
+
+def _of_result(result: Result, name: str) -> Policy:
+    fee = own_charge(result) if result.reject is not None and result.reject.fee is not None else None
+    allowed = result.risk.notnull() if isinstance(result, Decision) else None
+    return Policy(name, result.best, result.rejected, fee, allowed, result)

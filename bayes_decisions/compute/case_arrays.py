@@ -1,0 +1,87 @@
+"""The arrays that run over a problem's cases, and finding them in whatever holds them."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import xarray as xr
+
+from bayes_decisions.compute.layout import Window
+
+Holder = TypeVar("Holder")
+
+
+@dataclass(frozen=True, eq=False)
+class CaseArray:
+    """An array in the order of a layout, which is cut with the cases. `name` is what a message calls it."""
+
+    name: str
+    variable: xr.Variable
+
+    @property
+    def dims(self) -> tuple[Hashable, ...]:
+        return self.variable.dims
+
+    @property
+    def lazy(self) -> bool:
+        """Whether it is backed by Dask."""
+        return self.variable.chunks is not None
+
+    def isel(self, window: Window) -> "CaseArray":
+        """Its part in a rectangle of cases."""
+        return CaseArray(self.name, self.variable.isel(window, missing_dims="ignore"))
+
+    def holding(self, data: Any) -> "CaseArray":
+        """The same name and dims, with other values."""
+        return CaseArray(self.name, xr.Variable(self.dims, data))
+
+
+def map_arrays(holder: Holder, function: Callable[[CaseArray], CaseArray]) -> Holder:
+    """`holder` with `function` applied once to each `CaseArray` in it.
+
+    They are looked for in dataclasses, partial functions, and plain tuples, lists and dicts.
+    """
+    return _visit(holder, functools.cache(function))
+
+
+def _visit(value: Any, function: Callable[[CaseArray], CaseArray]) -> Any:
+    """As a closure this would be a reference cycle, which keeps a chunk's arrays until the next garbage collection."""
+    if isinstance(value, CaseArray):
+        return function(value)
+    if type(value) in (tuple, list):
+        parts = [_visit(part, function) for part in value]
+        return value if all(new is old for new, old in zip(parts, value, strict=True)) else type(value)(parts)
+    if type(value) is dict:
+        old = list(value.values())
+        return value if (new := _visit(old, function)) is old else dict(zip(value, new, strict=True))
+    if isinstance(value, functools.partial):
+        called, arguments, keywords = _visit((value.func, value.args, value.keywords), function)
+        return functools.partial(called, *arguments, **keywords)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.init}
+        return value if (changed := _visit(fields, function)) is fields else dataclasses.replace(value, **changed)
+    return value
+
+
+def arrays_in(holder: Any) -> list[CaseArray]:
+    """Each `CaseArray` that `map_arrays` finds."""
+    found: list[CaseArray] = []
+
+    def note(array: CaseArray) -> CaseArray:
+        found.append(array)
+        return array
+
+    map_arrays(holder, note)
+    return found
+
+
+def loaded(holder: Holder) -> Holder:
+    """`holder` with its arrays in memory. Lazy ones are computed together."""
+    values = {array: array.variable.data for array in arrays_in(holder)}
+    if lazy := [array for array in values if array.lazy]:
+        import dask
+
+        values |= zip(lazy, dask.compute(*(values[array] for array in lazy)), strict=True)
+    return map_arrays(holder, lambda array: array.holding(values[array]))

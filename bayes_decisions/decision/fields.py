@@ -1,0 +1,163 @@
+"""From a `Problem` to the labelled fields of a result: the kernel's pass, the capacity, and the totals."""
+
+import functools
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayes_decisions.compute.layout import Layout
+from bayes_decisions.compute.runner import Output, after
+from bayes_decisions.decision.assessment import Assessment
+from bayes_decisions.decision.problem import LossDraws, Problem
+from bayes_decisions.decision.reject import REASONS, Reject, capacity, fill_capacity
+from bayes_decisions.decision.rules import Rules, SearchRules
+from bayes_decisions.errors import InputError, about
+from bayes_decisions.inputs.labels import object_array
+from bayes_decisions.inputs.names import CI_BOUND, REJECT
+from bayes_decisions.losses.criteria import ChanceConstraint
+from bayes_decisions.losses.matrix import MatrixLosses
+from bayes_decisions.stats.averages import resample
+from bayes_decisions.stats.intervals import Interval
+
+Fields = dict[str, xr.DataArray]
+
+
+def assess(problem: Problem, rules: Rules) -> Fields:
+    """Every field of a decision, with the kernel's working fields. They are lazy if the problem is."""
+    layout, reject = problem.layout, rules.reject
+    why_no_votes = rules.why_no_votes(bool(layout.sample_dims), problem.draws_of)
+    _check_rules(problem, rules, why_no_votes)
+    places, listed = capacity(reject, layout.n_cases), not isinstance(rules, SearchRules)
+    kernel = Assessment(
+        interval=rules.interval,
+        criterion=rules.criterion,
+        threshold=reject.threshold if reject else None,
+        min_prob_best=reject.min_prob_best if reject else None,
+        max_risk=reject.max_risk if reject else None,
+        votes=not why_no_votes,
+        by_regret=listed and places is not None and not problem.charges_rejection,
+        doubts_cost=listed and reject is not None and _has_only_a_cost(reject, rules),
+    )
+    fields = problem.run(kernel, kernel.outputs(problem))
+    total, priority, slack = (fields.pop(name) for name in ("total", "priority", "slack"))
+    fields["rejected"] = fields["reason"] > 0
+    if places is not None:
+        fields["rejected"] = _within_capacity(fields["reason"], priority, slack, places, list(layout.total_dims))
+        again = after(replace(problem, given=None), fields["rejected"])
+        total = total_under(again, fields["position"].variable, fields["rejected"].variable)
+
+    fields["best"] = _labels(fields["position"], list(problem.actions))
+    fields["choice"] = _labels(fields["position"].where(~fields["rejected"], -1), [*problem.actions, REJECT])
+    fields["reject_reason"] = _labels(fields.pop("reason"), list(REASONS))
+    fields["too_close"] = fields["margin"] < 2 * fields["margin_mcse"]
+    if problem.log_weights is not None:
+        same = [dim for dim in layout.case_dims if dim not in problem.log_weights.dims]
+        fields["effective_draws"] = fields["effective_draws"].isel(dict.fromkeys(same, 0), drop=True)
+    rejected = fields["rejected"].variable
+    charged = fields["least_risk"].variable.where(
+        ~rejected, fields["reject_risk"].variable if "reject_risk" in fields else 0.0
+    )
+    fields |= overall_fields(problem, rules.interval, rejected, charged, total.variable)
+    return {name: field.rename(name) for name, field in fields.items()}
+
+
+def total_under(problem: Problem, position: xr.Variable, rejected: xr.Variable) -> xr.DataArray:
+    """Each draw's loss, summed over the cases, of the actions at `position`. A free rejection counts as 0."""
+    output = Output(problem.layout.sample_dims, total=True)
+    return problem.run(_total, {"total": output}, {"position": position, "rejected": rejected})["total"]
+
+
+def overall_fields(
+    problem: Problem, interval: Interval, rejected: xr.Variable, risk: xr.Variable, total: xr.Variable
+) -> Fields:
+    """The fields that run across the cases, from each case's `risk` under a policy and each draw's `total`."""
+    layout = problem.layout
+    acted = layout.n_cases - rejected.sum(layout.total_dims)
+    count = xr.full_like(acted, layout.n_cases) if problem.charges_rejection else acted.where(acted > 0)
+    outputs = {"overall_risk": Output(layout.sample_dims), "overall_interval": Output((CI_BOUND,))}
+    totals = problem.run_on_total(functools.partial(_overall, interval), outputs, total / count)
+    return {
+        "overall_risk": totals["overall_risk"].transpose(*layout.sample_dims, ...),
+        "overall_interval": totals["overall_interval"],
+        "mean_risk": layout.label(risk.sum(layout.total_dims, skipna=False) / count),
+        "coverage": layout.label(acted / layout.n_cases),
+    }
+
+
+def _has_only_a_cost(reject: Reject, rules: Rules) -> bool:
+    """Beside another rule, a cost that never fires is still what that rule's cases are charged."""
+    others = (reject.flagged, reject.threshold, reject.min_prob_best, reject.max_risk)
+    constrained = isinstance(rules.criterion, ChanceConstraint)
+    return reject.cost is not None and not constrained and all(rule is None for rule in others)
+
+
+@about("reject")
+def _check_rules(problem: Problem, rules: Rules, why_no_votes: str) -> None:
+    reject, losses = rules.reject, problem.losses
+    if (reject or isinstance(rules.criterion, ChanceConstraint)) and REJECT in problem.actions:
+        raise InputError(
+            f"An action is called {REJECT!r}, which is also the choice of a case passed to a human. Rename the "
+            "action, for example to 'decline'."
+        )
+    if reject is None:
+        return
+    if reject.threshold is not None and not (isinstance(losses, MatrixLosses) and losses.shares_outcomes):
+        raise InputError(
+            "Reject's threshold needs a loss matrix, and class probabilities that are the same under every "
+            "action. Use cost= or min_prob_best=."
+        )
+    if reject.min_prob_best is not None and why_no_votes:
+        raise InputError(f"Reject's min_prob_best needs prob_best, which is NaN here, as is evpi: {why_no_votes}.")
+
+
+def _within_capacity(
+    reason: xr.DataArray, priority: xr.DataArray, slack: xr.DataArray, places: int, dims: list[Hashable]
+) -> xr.DataArray:
+    whole = [
+        field if field.chunks is None else field.chunk(dict.fromkeys(dims, -1)) for field in (reason, priority, slack)
+    ]
+    rejected = xr.apply_ufunc(
+        functools.partial(_fill_each, places=places, ndim=len(dims)),
+        *whole,
+        input_core_dims=[dims] * 3,
+        output_core_dims=[dims],
+        dask="parallelized",
+        output_dtypes=[bool],
+    ).transpose(*reason.dims)
+    return rejected if reason.chunks is None else rejected.chunk(reason.chunksizes)
+
+
+def _fill_each(reason: np.ndarray, priority: np.ndarray, slack: np.ndarray, *, places: int, ndim: int) -> np.ndarray:
+    """Fill the capacity anew at each point of the sweeps, which come first."""
+    rejected = np.empty(reason.shape, bool)
+    for sweep in np.ndindex(reason.shape[: reason.ndim - ndim]):
+        at = (*sweep, ...)
+        rejected[at] = fill_capacity(reason[at], priority[at], slack[at], places)
+    return rejected
+
+
+def _total(draws: LossDraws, position: np.ndarray, rejected: np.ndarray) -> dict[str, np.ndarray]:
+    return {"total": draws.under(position, rejected)}
+
+
+def _labels(positions: xr.DataArray, labels: list[Any]) -> xr.DataArray:
+    look_up = functools.partial(_look_up, object_array(labels))
+    if positions.chunks is None:
+        return positions.copy(data=look_up(positions.to_numpy()))
+    meta = np.empty((0,) * positions.ndim, object)
+    return positions.copy(data=positions.data.map_blocks(look_up, meta=meta))
+
+
+def _look_up(labels: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    return labels[np.ravel(positions)].reshape(np.shape(positions))
+
+
+def _overall(
+    interval: Interval, values: np.ndarray, weights: np.ndarray | None, layout: Layout
+) -> dict[str, np.ndarray]:
+    known = ~np.isnan(values[:, :1]) & bool(layout.sample_dims)
+    bounds = interval.of(np.where(known, values, 0), weights)
+    return {"overall_risk": resample(values, weights), "overall_interval": np.where(known, bounds, np.nan)}

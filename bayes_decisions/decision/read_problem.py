@@ -1,0 +1,353 @@
+"""From the arguments of `decide` or `optimize` to a `Problem`."""
+
+import contextlib
+import copy
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayes_decisions.compute.case_arrays import CaseArray
+from bayes_decisions.decision.options import Options, one_of
+from bayes_decisions.decision.problem import Given, Problem
+from bayes_decisions.errors import InputError, about, listing, suggestion
+from bayes_decisions.inputs.alignment import Aligner, lay_out
+from bayes_decisions.inputs.checks import check_finite, check_numeric, first_bad
+from bayes_decisions.inputs.classes import check_same_states, read_class_source, read_classes
+from bayes_decisions.inputs.draws import Source, is_labelled, read_source, read_table
+from bayes_decisions.inputs.labels import label_array, label_positions, read_labels
+from bayes_decisions.inputs.names import ACTION, CI_BOUND, REPLICATE, STATE
+from bayes_decisions.inputs.probabilities import ClassDraws
+from bayes_decisions.inputs.states import read_states
+from bayes_decisions.inputs.weights import Replicates, read_log_weights, read_replicates
+from bayes_decisions.losses.built_in import BuiltInLosses
+from bayes_decisions.losses.function.calling import THE_ACTION, Function
+from bayes_decisions.losses.function.choose_form import function_losses
+from bayes_decisions.losses.function.dependence import joined_nodes
+from bayes_decisions.losses.loss_functions import Linex, LossFunction, Minkowski, Pinball, parameters_of
+from bayes_decisions.losses.loss_matrix import LossMatrix, parts_of
+from bayes_decisions.losses.matrix import MatrixLosses
+from bayes_decisions.losses.protocol import Losses
+from bayes_decisions.losses.ready import ReadyLosses
+from bayes_decisions.stats.intervals import BOUNDS
+
+
+def read_problem(draws: Any, loss: Any, utility: Any, options: Options) -> Problem:
+    """The problem of choosing among listed actions, under any form of loss."""
+    given, name = one_of(loss, utility)
+    if draws is None:
+        return _ready_problem(given, name, options)
+    read = read_source if callable(given) else read_class_source
+    return problem_from(read(draws, **options.where), given, name, options)
+
+
+def problem_from(source: Source, given: Any, name: str, options: Options) -> Problem:
+    """The same from draws that are read, and a matrix or a function that is called `name`."""
+    if not callable(given):
+        return _matrix_problem(source, given, name, options)
+    if options.actions is None and options.action_dim not in source.values.dims:
+        raise InputError(f"A {name} function needs actions=[...], the actions to choose from.", argument="actions")
+    reading = Reading(source, options)
+    if not is_built_in(given):
+        function = reading.function(given, name)
+        return reading.problem(
+            function_losses(function, reading.actions, reading.aligner, reading.replicates), given, function
+        )
+    if (numbers := label_array(reading.actions)).dtype.kind not in "biuf":
+        stray = next(action for action in reading.actions if not isinstance(action, int | float))
+        raise InputError(f"{type(given).__name__} needs actions that are numbers; got {stray!r}.", argument="actions")
+    return reading.problem(reading.built_in(given, xr.Variable(ACTION, numbers.astype(float))), given)
+
+
+def is_built_in(loss: Any) -> bool:
+    """Whether a loss is one of the package's own. A subclass may compute something else."""
+    return type(loss) in (Linex, Minkowski, Pinball)
+
+
+class Reading:
+    """A problem while its inputs are read: first the draws, then the loss, and then the arrays over cases.
+
+    `actions` are the ones to choose from, by default those of the options or of the draws. `own` are the draws' dims
+    that are no case dims, by default the outcome dims.
+    """
+
+    def __init__(
+        self, source: Source, options: Options, actions: Any = None, own: tuple[Hashable, ...] | None = None
+    ) -> None:
+        own = _outcome_dims(source, options) if own is None else own
+        wanted = options.actions if actions is None else actions
+        self.options = options
+        self.source, self.actions = _with_actions(source, wanted, options.action_dim)
+        layout = lay_out(
+            self.source.values, source.sample_dims, (ACTION, REPLICATE, *own), options.sweep_dims, source.name
+        )
+        self.aligner = Aligner(layout.with_dim(ACTION, label_array(self.actions)), options.actions is not None)
+        self.replicates = _without(read_replicates(self.source, self.aligner, own), options.outcome_dims)
+
+    def array(self, value: Any, name: str, **how: Any) -> CaseArray:
+        """The problem's own copy of an input, matched by label."""
+        value = _action_named(value, self.options.action_dim)
+        return CaseArray(name, self.aligner.align(value, name, **how).copy())
+
+    def built_in(self, loss: LossFunction, actions: xr.Variable) -> BuiltInLosses:
+        """A built-in loss of the numbers `actions`."""
+        self.options.refuse(("states", "state_dim"), f"{loss!r}, which gets the draws as they are")
+        self.options.refuse(
+            ("loss_args", "outcome_dims"), f"{loss!r}, which scores one number; write the loss as a function"
+        )
+        check_numeric(self.source.array, "draws")
+        parameters = {
+            key: self.array(value, f"{type(loss).__name__}'s {key}", own=(ACTION, REPLICATE), sampled=True)
+            for key, value in parameters_of(loss).items()
+        }
+        return BuiltInLosses(
+            name="loss",
+            replicates=self.replicates,
+            values=CaseArray(THE_ACTION, actions),
+            formula=type(loss),
+            outcome=CaseArray("draws", self.source.array.variable),
+            parameters=parameters,
+        )
+
+    def function(self, function: Any, name: str) -> Function:
+        """The user's function with its outcome and arguments. It is not called yet."""
+        options, values = self.options, self.source.values
+        options.refuse(("states", "state_dim"), f"a {name} function, which gets the draws as they are")
+        if isinstance(values, xr.Dataset):
+            outcomes = {key: CaseArray(f"draws[{key!r}]", array.variable) for key, array in values.items()}
+        else:
+            outcomes = {values.name: CaseArray("draws", values.variable)}
+        if not isinstance(options.loss_args, Mapping | None):
+            raise InputError(f"loss_args must map names to values; got {type(options.loss_args).__name__}.")
+        return Function(
+            function=function,
+            name=name,
+            outcomes=outcomes,
+            dataset=isinstance(values, xr.Dataset),
+            arguments={
+                key: self._argument(value, f"loss_args[{key!r}]") for key, value in (options.loss_args or {}).items()
+            },
+            outcome_dims=options.outcome_dims,
+        )
+
+    def problem(
+        self, losses: Losses, loss: Any, function: Function | None = None, draws_of: str | None = None
+    ) -> Problem:
+        """The finished problem, from the `loss` as it was given and its form. `draws_of` is the form's default."""
+        options, source, reject = self.options, self.source, self.options.reject
+        if source.nodes and options.draws_of == "loss":
+            raise InputError(
+                "draws_of='loss' needs one outcome in each draw, and these have replicates. For the loss that may "
+                "occur, call simulate_loss on the decision.",
+                argument="draws_of",
+            )
+        log_weights = read_log_weights(options.log_weights, self.aligner)
+        with about("allowed"):
+            allowed = self._boolean(options.allowed, "allowed", (ACTION,))
+        with about("reject"):
+            flagged = self._boolean(reject and reject.flagged, "Reject's flagged")
+            cost, fee = (self._charge(getattr(reject, key, None), f"Reject's {key}") for key in ("cost", "fee"))
+            by_action = ACTION in source.values.dims and (loss is not None and bool(source.nodes))
+            if fee is not None and (by_action or not losses.shares_outcomes):
+                raise InputError(
+                    "Reject's fee pays an expert to find out the outcome, but here the outcome depends on the action, "
+                    "so there is none to find. Use cost=."
+                )
+        layout = self.aligner.finish().with_dim(CI_BOUND, label_array(BOUNDS))
+        return Problem(
+            layout=layout,
+            losses=losses.within(layout),
+            actions=tuple(self.actions),
+            draws_of=options.draws_of or draws_of or ("risk" if source.of_parameters else "loss"),
+            log_weights=log_weights,
+            allowed=allowed,
+            flagged=flagged,
+            reject_cost=cost,
+            reject_fee=fee,
+            divergences=source.divergences,
+            given=Given(source, loss, function),
+        )
+
+    @about("loss_args")
+    def _argument(self, value: Any, name: str) -> Any:
+        """An array that is matched to the cases, or a value that is passed as it is."""
+        if isinstance(value, xr.DataArray | pd.Series):
+            return self.array(value, name, own=None, sampled=True)
+        if isinstance(value, np.ndarray) and value.ndim:
+            return self.array(value, name, own=self.options.outcome_dims)
+        if isinstance(value, xr.Dataset | pd.DataFrame):
+            raise InputError(f"{name} is a {type(value).__name__}. Pass each column or variable under its own name.")
+        _refuse_nan(value, name)
+        with contextlib.suppress(TypeError, copy.Error):  # Such as an open file, which is no cost.
+            return copy.deepcopy(value)
+        return value
+
+    def _charge(self, value: Any, name: str) -> CaseArray | None:
+        if value is None:
+            return None
+        array = self.array(value, name)
+        check_numeric(array.variable, name)
+        if not array.lazy:
+            check_finite(self.aligner.layout.label(array.variable), name)
+        return array
+
+    def _boolean(self, value: Any, name: str, own: tuple[Hashable, ...] = ()) -> CaseArray | None:
+        """Booleans, or zeros and ones."""
+        if value is None:
+            return None
+        variable = self.array(value, name, own=own).variable
+        check_numeric(variable, name)
+        if variable.dtype != bool and (bad := ~np.isin(variable.to_numpy(), (0, 1))).any():
+            value, place = first_bad(self.aligner.layout.label(variable), bad)
+            raise InputError(f"{name} must be true or false, but is {value!r}{place}.")
+        return CaseArray(name, variable.astype(bool))
+
+
+def _ready_problem(given: Any, name: str, options: Options) -> Problem:
+    if isinstance(given, pd.DataFrame) and given.index.name != STATE:
+        source = read_table(given, name, options.sample_dims, options.action_dim)
+    elif is_labelled(given) and set(getattr(given, "dims", ())) != {STATE, ACTION}:
+        source = read_source(given, **options.where, name=name)
+    else:
+        raise InputError(
+            f"No draws were given. A matrix or a function needs draws=; without them, {name} must hold draws "
+            "of each action: a DataArray with an action dim, or a DataFrame of draws by actions."
+        )
+    options.refuse(("states", "state_dim", "loss_args", "outcome_dims"), "ready draws of each action's loss")
+    if options.action_dim not in source.array.dims:
+        raise InputError(
+            f"{name} has no dim {options.action_dim!r}; its dims are {listing(source.array.dims)}. Name the "
+            "dim over actions with action_dim=."
+        )
+    check_numeric(source.array, name)
+    reading = Reading(replace(source, values=source.array), options)
+    losses = ReadyLosses(name=name, replicates=reading.replicates, draws=CaseArray(name, reading.source.array.variable))
+    rows = given.index if isinstance(given, pd.DataFrame) and given.index.nlevels == 1 else None
+    return replace(reading.problem(losses, None, draws_of="risk"), given=Given(reading.source, rows=rows))
+
+
+def _matrix_problem(source: Source, given: Any, name: str, options: Options) -> Problem:
+    options.refuse(("loss_args", "outcome_dims"), "a matrix")
+    with about(name):
+        matrix = read_matrix(given, options)
+    source = replace(source, values=source.array)
+    actions = matrix.actions if options.actions is None else read_labels(options.actions, "actions")
+    if options.action_dim in source.array.dims:
+        own = source.array.indexes.get(options.action_dim)
+        if options.actions is None and own is not None:
+            label_positions(own.tolist(), actions, name, ACTION)
+        source, actions = _with_actions(source, actions, options.action_dim)
+        options = replace(options, allowed=_action_named(options.allowed, options.action_dim), action_dim=ACTION)
+    columns = label_positions(actions, matrix.actions, name, ACTION)
+    classes = read_classes(
+        source,
+        matrix.states,
+        states=options.states,
+        state_dim=options.state_dim,
+        drawn=options.draws_of == "loss",
+    )
+    check_same_states(classes.states, matrix.states, name)
+    if classes.form == "probabilities" and options.draws_of == "loss":
+        raise InputError(
+            "draws_of='loss' needs one outcome in each draw, and these are class probabilities. For the loss "
+            "that may occur, call simulate_loss on the decision."
+        )
+    reading = Reading(replace(source, values=classes.values), options, actions, (STATE,))
+    aligner, parts = reading.aligner, parts_of(matrix)
+    aligner.layout = aligner.layout.with_dim(STATE, label_array(classes.states))
+    rows = [matrix.states.index(state) for state in classes.states]
+    table = parts.table.isel({STATE: rows, ACTION: columns}).drop_vars([STATE, ACTION])
+    fixed, cells = CaseArray(f"The {name} matrix", aligner.align(table, name, own=(STATE, ACTION), sampled=True)), {}
+    for (row, column), cell in parts.cells.items():
+        if column in columns:
+            called = f"The {name} for state {matrix.states[row]!r} and action {matrix.actions[column]!r}"
+            variable = aligner.align(cell, called, sampled=True, loose=parts.loose)
+            cells[columns.index(column), rows.index(row)] = CaseArray(called, variable)
+    draws = ClassDraws.of(classes, "draws")
+    losses = MatrixLosses(name=name, replicates=reading.replicates, classes=draws, table=fixed, cells=cells)
+    drawn = classes.form == "labels" and bool(source.sample_dims)
+    return reading.problem(losses, matrix, draws_of=None if drawn else "risk")
+
+
+def read_matrix(given: Any, options: Options) -> LossMatrix:
+    """Whatever builds a matrix. An axis without labels takes them from ``states=`` or ``actions=``."""
+    if isinstance(given, LossMatrix):
+        return given
+    if isinstance(given, Mapping | pd.DataFrame):
+        return LossMatrix(given)
+    labelled: Any = ()
+    if isinstance(given, xr.DataArray):
+        names = {options.state_dim: STATE, options.action_dim: ACTION}
+        given = given.rename({old: new for old, new in names.items() if old in given.dims and old != new})
+        labelled = given.indexes
+    named = read_states(options.states)
+    return LossMatrix(
+        given,
+        states=None if STATE in labelled or named is None else named.written,
+        actions=None if ACTION in labelled else options.actions,
+    )
+
+
+@about("outcome_dims")
+def _outcome_dims(source: Source, options: Options) -> tuple[Hashable, ...]:
+    possible = [dim for dim in source.values.dims if dim not in (*source.sample_dims, REPLICATE, options.action_dim)]
+    for dim in options.outcome_dims:
+        if dim not in possible:
+            raise InputError(
+                f"outcome_dims names {dim!r}, which is not among the dims {listing(possible)} of the draws."
+                f"{suggestion(dim, possible)}"
+            )
+        if source.nodes in ("continuous", "discrete") and source.values.sizes[dim] > 1:
+            raise joined_nodes(dim)
+    return options.outcome_dims
+
+
+def _without(replicates: Replicates, outcome_dims: tuple[Hashable, ...]) -> Replicates:
+    """Replicates whose weights are those of a whole outcome."""
+    if replicates.weight is None or not (joined := [dim for dim in outcome_dims if dim in replicates.weight.dims]):
+        return replicates
+    if any(replicates.weight.variable.sizes[dim] > 1 for dim in joined):
+        raise InputError(f"weight varies along the outcome dims {listing(joined)}, so it gives no joint outcome.")
+    return replace(replicates, weight=CaseArray("weight", replicates.weight.variable.squeeze(joined)))
+
+
+def _refuse_nan(value: Any, name: str) -> None:
+    """Refuse a NaN in a number, or anywhere in nested lists and mappings."""
+    if isinstance(value, Mapping | list | tuple):
+        for key, part in value.items() if isinstance(value, Mapping) else enumerate(value):
+            _refuse_nan(part, f"{name}[{key!r}]")
+    elif isinstance(value, float | np.floating | np.ndarray | pd.Series | xr.DataArray) and np.any(pd.isna(value)):
+        raise InputError(f"{name} is NaN, or holds one; none is skipped.")
+
+
+def _action_named(value: Any, dim: Hashable) -> Any:
+    """An xarray object with its action dim under the usual name."""
+    if not isinstance(value, xr.DataArray | xr.Dataset) or dim == ACTION or dim not in value.dims:
+        return value
+    if ACTION in value.dims:
+        raise InputError(f"action_dim is {dim!r}, but there is also a dim {ACTION!r}. Rename that one.")
+    return value.drop_vars(ACTION, errors="ignore").rename({dim: ACTION})
+
+
+@about("actions")
+def _with_actions(source: Source, wanted: Any, dim: Hashable) -> tuple[Source, list[Any]]:
+    """The actions, and the draws with any action dim cut to them and put in their order."""
+    actions = None if wanted is None else read_labels(wanted, "actions")
+    if dim not in source.values.dims:
+        if dim != ACTION:
+            raise InputError(f"action_dim is {dim!r}, but {source.name} has the dims {listing(source.values.dims)}.")
+        assert actions is not None
+        return source, actions
+    values, weight = _action_named(source.values, dim), _action_named(source.weight, dim)
+    own = read_labels(values.get_index(ACTION), f"{source.name}, along {dim!r},")
+    if actions is None or ACTION not in values.indexes:
+        if actions is not None and len(actions) != len(own):
+            raise InputError(f"There are {len(actions)} actions, but {source.name} has {len(own)} along {dim!r}.")
+        return replace(source, values=values, weight=weight), actions or own
+    if (order := label_positions(actions, own, source.name, ACTION)) != list(range(len(own))):
+        values = values.isel({ACTION: order})
+        weight = None if weight is None else weight.isel({ACTION: order}, missing_dims="ignore")
+    return replace(source, values=values, weight=weight), actions

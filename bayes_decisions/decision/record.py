@@ -1,0 +1,141 @@
+"""All that a result prints, plots and saves from: labelled fields, and a description of the loss and the rules."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayes_decisions.decision.rules import Rules
+from bayes_decisions.inputs.names import ACTION
+from bayes_decisions.losses.loss_functions import LossFunction
+from bayes_decisions.losses.loss_matrix import LossMatrix
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Description:
+    """What a result was made from. It holds no draws and no code.
+
+    Attributes
+    ----------
+    given_as : {"loss", "utility"}
+    loss : LossMatrix, LossFunction, str or None
+        As it was given; a function by its name; None for ready draws.
+    loss_args : mapping
+        A function's arguments, with arrays labelled by case. One that varies by draw is left out.
+    states : tuple
+        Under a matrix, the states in the draws' order.
+    case_dims, sweep_dims, sample_dims : tuple
+        The dims that totals run across, the what-if dims, and those over draws.
+    n_replicates : int
+        The outcomes under each draw; 0 where there is no replicate dim.
+    joint : bool
+        Whether all cases share one posterior, which weights that vary by case do not give.
+    origin : mapping
+        The ``var_name`` and ``group`` of the draws, where they have them.
+    """
+
+    given_as: str
+    draws_of: str
+    actions: tuple[Any, ...]
+    loss: LossMatrix | LossFunction | str | None = None
+    loss_args: Mapping[str, Any] = field(default_factory=dict)
+    states: tuple[Any, ...] = ()
+    case_dims: tuple[Hashable, ...] = ()
+    sweep_dims: tuple[Hashable, ...] = ()
+    sample_dims: tuple[Hashable, ...] = ()
+    n_draws: int = 1
+    n_replicates: int = 0
+    joint: bool = True
+    origin: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """A result's data. `kind` is the name of its class, and no field can be written to.
+
+    Beside the public fields there are the ``position`` of the best action among the actions, its ``least_risk``,
+    and, where a rejected case is charged, the mean loss ``reject_risk`` of rejecting.
+    """
+
+    kind: str
+    fields: Mapping[str, xr.DataArray]
+    description: Description
+    rules: Rules
+    warnings: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        for values in self.fields.values():
+            if isinstance(values.data, np.ndarray):
+                values.data.flags.writeable = False
+
+    @property
+    def lazy(self) -> bool:
+        """Whether any field is still to be computed."""
+        return any(values.chunks is not None for values in self.fields.values())
+
+    @property
+    def finite(self) -> bool:
+        """Whether the choice is among listed actions, which the fields run along."""
+        return ACTION in self.fields["risk"].dims
+
+    @property
+    def n_cases(self) -> int:
+        """The number of cases at one point of the sweeps."""
+        return int(np.prod([self.fields["rejected"].sizes[dim] for dim in self.description.case_dims]))
+
+    @property
+    def why_no_votes(self) -> str:
+        """Why ``prob_best`` and ``evpi`` are NaN, and how to get them; empty where they are not."""
+        return self.rules.why_no_votes(bool(self.description.sample_dims), self.description.draws_of)
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        """How the result was made, as text and numbers."""
+        rules = {"reject": self.rules.reject, "criterion": self.rules.criterion}
+        return {
+            **self.rules.interval.attrs,
+            "draws_of": self.description.draws_of,
+            "given_as": self.description.given_as,
+            **self.description.origin,
+            **{name: repr(rule) for name, rule in rules.items() if rule is not None},
+        }
+
+    def of_best(self, name: str) -> xr.DataArray:
+        """A computed field at each case's best action."""
+        values = self.fields[name]
+        if ACTION not in values.dims:
+            return values
+        return values.drop_vars(ACTION).isel({ACTION: self.fields["position"].variable})
+
+    @property
+    def is_utility(self) -> bool:
+        """Whether the user speaks of utilities, and not of losses."""
+        return self.description.given_as == "utility"
+
+    @property
+    def measure(self) -> str:
+        """The name of the mean in the user's terms."""
+        return "expected_utility" if self.is_utility else "risk"
+
+    @property
+    def score_name(self) -> str:
+        """The name of a criterion's score in the user's terms."""
+        return "utility_score" if self.is_utility else "score"
+
+    @property
+    def interval_name(self) -> str:
+        """``"89% credible interval (ETI)"``."""
+        if not self.description.sample_dims:
+            return "none (point values)"
+        kind, interval = "credible" if self.description.draws_of == "risk" else "predictive", self.rules.interval
+        return f"{100 * interval.prob:.6g}% {kind} interval ({interval.kind.upper()})"
+
+    def as_given(self, losses: Any) -> Any:
+        """Losses in the user's terms."""
+        return 0 - losses if self.is_utility else losses
+
+    def bounds_as_given(self, bounds: np.ndarray) -> np.ndarray:
+        """Intervals (..., 2) of losses in the user's terms."""
+        return 0 - bounds[..., ::-1] if self.is_utility else bounds

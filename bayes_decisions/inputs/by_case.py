@@ -1,0 +1,129 @@
+"""Reading one value for each case from any tool: what was done, what it cost, or what turned out true."""
+
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayes_decisions.compute.layout import Layout
+from bayes_decisions.errors import InputError, listing
+from bayes_decisions.inputs.alignment import Aligner
+from bayes_decisions.inputs.checks import first_bad
+from bayes_decisions.inputs.labels import UNNAMED, as_array, check_unique, from_pandas, object_array
+from bayes_decisions.inputs.names import OBS, SAMPLE_DIMS
+
+
+def as_cases(
+    values: Any, name: str, layout: Layout | None = None, own: Sequence[Hashable] = (), labels: Collection[Any] = ()
+) -> xr.DataArray:
+    """Values by case as a DataArray, in their own order. A plain array takes the dims of `layout`, then `own`.
+
+    `labels` are those that the values may have. Where some are tuples, a tuple is one value, unless it lists labels.
+    """
+    if isinstance(values, xr.Dataset | xr.DataTree):
+        if len(values.data_vars) != 1:
+            raise InputError(f"{name} has the variables {listing(values.data_vars)}. Pass the one that is meant.")
+        values = next(iter(values.data_vars.values()))
+    if isinstance(values, dict):
+        values = pd.Series(values)
+    if isinstance(values, pd.DataFrame):
+        if values.shape[1] != 1 and len(own) != 1:
+            raise InputError(f"{name} has the columns {listing(values.columns)}. Pass the one column that is meant.")
+        values = from_pandas(values, name, OBS, own[0]) if len(own) == 1 else values.iloc[:, 0]
+    if isinstance(values, pd.Series):
+        return _from_series(values, name, layout)
+    if isinstance(values, xr.DataArray):
+        return values.compute()
+    if isinstance(values, Mapping | set) or np.ma.is_masked(values):
+        raise InputError(f"{name} must be an array, a Series or a DataArray with a value for every case.")
+    array = _plain_array(values, name, list(labels))
+    dims = (*((OBS,) if layout is None else layout.total_dims), *own)
+    if array.ndim > len(dims) and array.size == 1:
+        array = array.reshape(())
+    if array.shape[len(dims) :] == (1,):  # A column, as many tools predict.
+        array = array[..., 0]
+    if array.ndim not in (0, len(dims)):
+        raise InputError(
+            f"{name} has the shape {array.shape}, but the cases run along {listing(dims)}. Pass a DataArray with "
+            "named dims."
+        )
+    return xr.DataArray(array, dims=dims[: array.ndim])
+
+
+def match_cases(array: xr.DataArray, name: str, aligner: Aligner, own: Collection[Hashable] = ()) -> xr.DataArray:
+    """`array` in the order of the aligner's layout, with no value missing."""
+    array = renamed(array, renaming(array.dims, aligner.layout, own))
+    try:
+        variable = aligner.align(array, name, own=own)
+    except InputError as error:
+        if not _only_numbered(array, aligner.layout):
+            raise
+        raise InputError(f"{error} Or, if the cases are in the same order, pass {name} as .to_numpy().") from None
+    matched = aligner.layout.label(variable)
+    if (missing := matched.isnull().to_numpy()).any():
+        raise InputError(
+            f"{name} is missing (NaN){first_bad(matched, missing)[1]}. No case is skipped; leave it out everywhere."
+        )
+    return matched
+
+
+def check_one_order(arrays: Mapping[str, xr.DataArray], layout: Layout, own: Collection[Hashable] = ()) -> None:
+    """Refuse to match by position where the arrays with labels come in different orders."""
+    arrays = {name: renamed(array, renaming(array.dims, layout, own)) for name, array in arrays.items()}
+    for dim in layout.total_dims:
+        indexes = {name: array.indexes[dim] for name, array in arrays.items() if dim in array.indexes}
+        bare = [name for name, array in arrays.items() if dim in array.dims and name not in indexes]
+        for name, index in indexes.items() if bare else ():
+            first, order = next(iter(indexes.items()))
+            if len(index) == len(order) and not index.equals(order) and np.all(index.isin(order)):
+                raise InputError(
+                    f"{bare[0]} has no labels along {dim!r}, and could follow the order of {first} or that of {name}, "
+                    "which differ. Give it labels, as a Series or a DataArray."
+                )
+
+
+def renaming(dims: Sequence[Hashable], layout: Layout, own: Collection[Hashable] = ()) -> dict[Hashable, Hashable]:
+    """Where there is one dim over cases on each side, the two are the same whatever they are called."""
+    free = [dim for dim in dims if dim not in (*own, *layout.sweep_dims, *layout.sample_dims, *SAMPLE_DIMS)]
+    alone = len(free) == len(layout.total_dims) == 1 and free[0] != layout.total_dims[0]
+    return {free[0]: layout.total_dims[0]} if alone else {}
+
+
+def renamed(array: Any, names: dict[Hashable, Hashable]) -> Any:
+    """An xarray object with those of `names` that it has renamed."""
+    names = {old: new for old, new in names.items() if old in array.dims}
+    return array.drop_vars(list(names.values()), errors="ignore").rename(names)
+
+
+def _plain_array(values: Any, name: str, labels: list[Any]) -> np.ndarray:
+    if isinstance(values, np.ndarray):
+        return values
+    if isinstance(values, list | tuple) and values and any(isinstance(label, tuple) for label in labels):
+        lists_labels = all(isinstance(part, list) or part in labels for part in values)
+        if isinstance(values, tuple) and (values in labels or not lists_labels):
+            return object_array([values]).reshape(())
+        return as_array([_plain_array(part, name, labels).astype(object)[None] for part in values], name)[:, 0]
+    array = as_array(values, name)
+    # NumPy would turn the numbers and NaN in a mixed list into text.
+    return np.asarray(values, dtype=object) if array.dtype.kind == "U" else array
+
+
+def _from_series(values: pd.Series, name: str, layout: Layout | None) -> xr.DataArray:
+    """The levels of a MultiIndex become dims where the cases have those, as in a decision's summary."""
+    index = values.index
+    if layout is None or index.nlevels == 1 or not set(index.names) <= set(layout.case_dims):
+        return from_pandas(values, name, OBS)
+    check_unique(index, f"The index of {name}")
+    return from_pandas(values.set_axis(index.remove_unused_levels()), name, UNNAMED).unstack(UNNAMED)
+
+
+def _only_numbered(array: xr.DataArray, layout: Layout) -> bool:
+    """Whether real labels meet a mere numbering of as many cases, as after a random split of a table."""
+    for dim in set(layout.total_dims) & set(array.indexes) & set(layout.coords.indexes):
+        have, want = array.indexes[dim], layout.coords.indexes[dim]
+        numbers = pd.RangeIndex(len(want))
+        if len(have) == len(want) and (have.equals(numbers) or want.equals(numbers)) and set(have) != set(want):
+            return True
+    return False

@@ -1,0 +1,212 @@
+"""Class probabilities in any form that `decide` takes, checked block by block as they are read."""
+
+import functools
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayes_decisions.compute.blocks import Block
+from bayes_decisions.compute.case_arrays import CaseArray
+from bayes_decisions.compute.layout import Layout
+from bayes_decisions.compute.runner import Job, Output, run, sides_for
+from bayes_decisions.errors import InputError, about
+from bayes_decisions.inputs.alignment import Aligner, lay_out
+from bayes_decisions.inputs.checks import RANGE_TOLERANCE, SUM_TOLERANCE, check_probabilities
+from bayes_decisions.inputs.classes import (
+    Classes,
+    check_labels,
+    read_class_source,
+    read_classes,
+    state_positions,
+    summing_dims,
+)
+from bayes_decisions.inputs.draws import Source
+from bayes_decisions.inputs.labels import as_dims, label_array
+from bayes_decisions.inputs.names import ACTION, REPLICATE, STATE
+from bayes_decisions.inputs.weights import Replicates, draw_weights, read_log_weights, read_replicates
+from bayes_decisions.stats.averages import average
+
+NAME = "probabilities"
+
+
+@dataclass(frozen=True)
+class ClassDraws:
+    """Draws about a class, in the order of a layout. `form`, `codes` and `from_zero` are as in `Classes`."""
+
+    array: CaseArray
+    form: str
+    codes: Mapping[Any, int]
+    from_zero: bool = False
+
+    @classmethod
+    def of(cls, classes: Classes, name: str) -> "ClassDraws":
+        return cls(CaseArray(name, classes.values.variable), classes.form, classes.codes, classes.from_zero)
+
+    @property
+    def precision(self) -> float:
+        """The probabilities' relative rounding error, where it is more than float64's."""
+        dtype = self.array.variable.dtype
+        return float(np.finfo(dtype).eps) if dtype.kind == "f" and dtype.itemsize < 8 else 0.0
+
+    def replicated(self, block: Block) -> np.ndarray:
+        """The checked class probabilities (case, action, replicate, state, draw). A drawn label's is 1."""
+        array = self.array
+        if self.form == "labels":
+            dtype = array.variable.dtype
+            labels = block.take(array, ACTION, REPLICATE, STATE, dtype=dtype if dtype.kind in "biuf" else object)
+            positions = state_positions(labels, self.codes)
+            if positions.min() < 0:
+                check_labels(block.labelled(array), self.codes, array.name)
+            states = np.arange(block.layout.sizes[STATE])[:, None]
+            shape = np.broadcast_shapes(positions.shape, states.shape)
+            return np.equal(positions, states, out=block.buffer("each state", shape))
+        values = block.take(array, ACTION, REPLICATE, STATE)
+        if self.form == "event":
+            if not -RANGE_TOLERANCE <= values.min() <= values.max() <= 1 + RANGE_TOLERANCE:
+                check_probabilities(block.labelled(array), None, array.name)
+            both = block.buffer("each state", (*values.shape[:3], 2, values.shape[4]))
+            both[..., 1:, :] = values
+            np.subtract(1, values, out=both[..., :1, :])
+            return both
+        total = block.buffer("sum over states", (*values.shape[:3], values.shape[4]))
+        np.matmul(np.ones(values.shape[3]), values, out=total)
+        if not (
+            values.min() >= -RANGE_TOLERANCE and 1 - SUM_TOLERANCE <= total.min() <= total.max() <= 1 + SUM_TOLERANCE
+        ):
+            check_probabilities(block.labelled(array), STATE, array.name)
+        return values
+
+
+def over_replicates(replicated: np.ndarray, chances: np.ndarray) -> np.ndarray:
+    """Class probabilities (case, action, state, draw), as the mean of `replicated` ones under their `chances`."""
+    if chances.shape[2] == 1:
+        return replicated[:, :, 0]
+    return np.einsum("carks,carks->caks", *np.broadcast_arrays(replicated, chances[:, :, :, None]))
+
+
+@dataclass(frozen=True)
+class Probabilities:
+    """Class probabilities laid out over cases, for the functions that need no loss."""
+
+    layout: Layout
+    classes: ClassDraws
+    replicates: Replicates
+    states: list[Any]
+    divergences: int
+    log_weights: CaseArray | None = None
+
+    @property
+    def dtype(self) -> np.dtype:
+        """float32 where they were given so, else float64."""
+        return np.dtype(np.float32 if self.classes.array.variable.dtype == np.float32 else float)
+
+    @property
+    def lazy(self) -> bool:
+        """Whether they are backed by Dask."""
+        return self.classes.array.lazy
+
+    @property
+    def own_dims(self) -> tuple[Hashable, ...]:
+        """The dims of the probabilities of one case in one draw."""
+        return (ACTION, STATE) if ACTION in self.layout.sizes else (STATE,)
+
+    def weighted(self, log_weights: Any) -> "Probabilities":
+        """The same with weights of the draws, if there are any."""
+        aligner = Aligner(self.layout)
+        weights = read_log_weights(log_weights, aligner)
+        return replace(self, layout=aligner.layout, log_weights=weights)
+
+    def run(
+        self, kernel: Callable[..., Mapping[str, np.ndarray]], outputs: Mapping[str, Output], **arrays: xr.Variable
+    ) -> dict[str, xr.DataArray]:
+        """The outputs of ``kernel(probabilities, weights, **arrays)`` for all cases; lazy if any input is.
+
+        The kernel gets some cases at a time, as plain arrays: probabilities (case, action, state, draw), whose action
+        and draw axes have length 1 where nothing varies; the draws' weights (case, draw) or None; and `arrays`,
+        which are in the layout's order, as `Block.take_each` gives them.
+        """
+        layout = self.layout
+        width = layout.n_draws * self.replicates.count(layout) * layout.count(self.own_dims)
+        held = {name: CaseArray(f"the kernel's {name}", array) for name, array in arrays.items()}
+        return run(Job(functools.partial(_on_block, self, kernel, held), outputs, sides_for(layout, width)), layout)
+
+    def each_draw(self) -> xr.DataArray:
+        """The probabilities (case dims, any action dim, sample dims, state), lazy if the input is."""
+        output = Output((*self.own_dims, *self.layout.sample_dims))
+        return self.run(_each_draw, {"p": output})["p"].transpose(..., STATE)
+
+    def mean(self) -> xr.DataArray:
+        """The posterior mean (case dims, state), in memory."""
+        return self.run(_mean, {"mean": Output((STATE,))})["mean"].compute()
+
+
+@about(NAME)
+def read_probabilities(
+    probabilities: Any,
+    known: Sequence[Any] | None = None,
+    *,
+    states: Any = None,
+    state_dim: Hashable = None,
+    sweep_dims: Any = (),
+    by_action: bool = False,
+    **where: Any,
+) -> Probabilities:
+    """Read class probabilities. `where` holds ``var_name``, ``group`` and ``sample_dims``.
+
+    `known` are the states that the caller has from elsewhere, which help to find the state dim. Only with
+    `by_action` may the probabilities depend on the action.
+    """
+    source = (
+        probabilities if isinstance(probabilities, Source) else read_class_source(probabilities, **where, name=NAME)
+    )
+    if states is None and state_dim is None and not any(isinstance(state, str) for state in known or ()):
+        dim = summing_dim(source.array, source.sample_dims)
+        known = source.array.indexes[dim].tolist() if dim in source.array.indexes else known
+    classes = read_classes(source, known, states=states, state_dim=state_dim)
+    if classes.form == "labels" and source.nodes != "discrete":
+        raise InputError(
+            f"{NAME} holds labels (dtype {classes.values.dtype}), not class probabilities. Pass floats, such as the "
+            "result of predict_proba."
+        )
+    if len(classes.states) < 2:
+        raise InputError(f"{NAME} has one state, {classes.states[0]!r}. Give the probabilities of every state.")
+    return from_classes(source, classes, sweep_dims, by_action)
+
+
+def summing_dim(values: xr.DataArray, sample_dims: tuple[Hashable, ...]) -> Hashable:
+    """The dim that holds classes, not cases, if there is one."""
+    if STATE in values.dims:
+        return STATE
+    dims = [dim for dim in values.dims if dim not in (*sample_dims, REPLICATE) and 1 < values.sizes[dim] <= 1000]
+    return next(iter(summing_dims(values, dims)), None) if values.dtype.kind == "f" else None
+
+
+def from_classes(source: Source, classes: Classes, sweep_dims: Any = (), by_action: bool = False) -> Probabilities:
+    """Draws about a class whose form is known."""
+    if ACTION in classes.values.dims and not by_action:
+        raise InputError(f"{NAME} has a dim {ACTION!r}. Select the action that was taken, with .sel({ACTION}=...).")
+    sweeps = () if sweep_dims is None else as_dims(sweep_dims, "sweep_dims")
+    layout = lay_out(classes.values, source.sample_dims, (STATE, ACTION, REPLICATE), sweeps, NAME)
+    aligner = Aligner(layout.with_dim(STATE, label_array(classes.states)))
+    replicates = read_replicates(source, aligner)
+    return Probabilities(aligner.layout, ClassDraws.of(classes, NAME), replicates, classes.states, source.divergences)
+
+
+def _on_block(
+    given: Probabilities, kernel: Callable[..., Mapping[str, np.ndarray]], arrays: dict[str, CaseArray], block: Block
+) -> Mapping[str, np.ndarray]:
+    values = over_replicates(given.classes.replicated(block), given.replicates.chances(block))
+    clipped = np.clip(values, 0, 1, out=block.buffer("clipped", (block.size, *values.shape[1:])))
+    taken = {name: block.take_each(array) for name, array in arrays.items()}
+    return kernel(clipped, draw_weights(given.log_weights, block), **taken)
+
+
+def _each_draw(probabilities: np.ndarray, weights: np.ndarray | None) -> dict[str, np.ndarray]:
+    return {"p": probabilities}
+
+
+def _mean(probabilities: np.ndarray, weights: np.ndarray | None) -> dict[str, np.ndarray]:
+    return {"mean": average(probabilities[:, 0], None if weights is None else weights[:, None])}

@@ -1,0 +1,57 @@
+"""The argument ``states=``: what the codes of the classes mean."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from bayes_decisions.errors import about
+from bayes_decisions.inputs.labels import read_labels
+
+
+@dataclass(frozen=True)
+class States:
+    """The state that each code stands for. The codes are 0, 1, ... where the states were only `listed`."""
+
+    meanings: Mapping[Any, Any]
+    listed: bool
+    #: The distinct states as they were written, which is the order of a matrix's rows that have no labels.
+    written: tuple[Any, ...]
+
+    @property
+    def labels(self) -> list[Any]:
+        """The distinct states, in order. Several codes may stand for one."""
+        return list(dict.fromkeys(self.meanings.values()))
+
+    @property
+    def positions(self) -> dict[Any, int]:
+        """Where each code's state is among `labels`."""
+        labels = self.labels
+        return {code: labels.index(state) for code, state in self.meanings.items()}
+
+    @property
+    def numbers(self) -> bool:
+        """Whether the states are numbers themselves."""
+        return all(isinstance(state, int | float) for state in self.labels)
+
+
+@about("states")
+def read_states(states: Any) -> States | None:
+    """A list of states, or a mapping from code to state. Of the codes 0 and 1, 1 comes second: it is the event."""
+    if states is None:
+        return None
+    if not isinstance(states, Mapping):
+        labels = read_labels(states, "states")
+        return States(dict(enumerate(labels)), True, tuple(labels))
+    pairs = zip(read_labels(states, "states"), states.values(), strict=True)
+    meanings = {code: read_labels([state], "states")[0] for code, state in pairs}
+    ordered = {0: meanings[0], 1: meanings[1]} if set(meanings) == {0, 1} else meanings
+    return States(ordered, False, tuple(dict.fromkeys(meanings.values())))
+
+
+def may_count_from_one(states: Sequence[Any], codes: str = "The codes") -> str:
+    """The warning for `codes` of listed `states`, of which none is 0."""
+    one, zero = (dict(enumerate(states, start)) for start in (1, 0))
+    return (
+        f"{codes} were read as counting from 0, but none is 0. If they count from 1, as in Stan and R, every state "
+        f"is misread: give states={one}. If they count from 0, say so with states={zero}."
+    )

@@ -1,0 +1,87 @@
+"""DataArrays for the user's function, which ``np.where`` and its like match by label.
+
+NumPy's own versions drop the labels and match by position, which puts a cost by shop on the items where they are as
+many.
+"""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayes_decisions.losses.function.symbolic_array import OF_FIRST
+
+
+class ByLabel(xr.DataArray):
+    """A DataArray that keeps its labels through NumPy's elementwise functions."""
+
+    __slots__ = ()
+
+    def __array_ufunc__(self, *arguments: Any, **options: Any) -> Any:
+        return by_label(super().__array_ufunc__(*arguments, **options))
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+        arguments, options = _plain(arguments), _plain(options)
+        if function in (np.where, np.clip) and len(arguments) == 3 and not options:
+            return _applied(function, *arguments)
+        if function is np.isclose and len(arguments) == 2:
+            return _applied(lambda a, b: np.isclose(a, b, **options), *arguments)
+        if function is np.select and len(arguments) >= 2:
+            count, default = len(arguments[0]), [*arguments[2:], *options.values()]
+            return _applied(
+                lambda *a: np.select(a[:count], a[count : 2 * count], *a[2 * count :]),
+                *arguments[0],
+                *arguments[1],
+                *default,
+            )
+        if function in OF_FIRST and arguments and isinstance(arguments[0], xr.DataArray):
+            return _applied(lambda values: function(values, *arguments[1:], **options), arguments[0])
+        return function(*arguments, **options)
+
+
+def _reflected(name: str) -> Any:
+    def operation(self: ByLabel, other: Any) -> Any:
+        if isinstance(other, xr.DataArray):
+            return by_label(getattr(other, f"__{name}__")(_plain(self)))
+        return getattr(xr.DataArray, f"__r{name}__")(self, other)
+
+    return operation
+
+
+# Python asks a subclass's own reflected operator first, so a plain DataArray on the left gives a ByLabel.
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor"):
+    setattr(ByLabel, f"__r{_name}__", _reflected(_name))
+
+
+class ByLabelSet(xr.Dataset):
+    """A Dataset whose variables are `ByLabel`."""
+
+    __slots__ = ()
+
+    def __getitem__(self, key: Any) -> Any:
+        return by_label(super().__getitem__(key))
+
+
+def by_label(value: Any) -> Any:
+    """A DataArray or a Dataset as one of the classes above, on the same data. Anything else stays as it is."""
+    if type(value) not in (xr.DataArray, xr.Dataset):
+        return value
+    return _as(ByLabel if isinstance(value, xr.DataArray) else ByLabelSet, value)
+
+
+def _as(kind: type, value: Any) -> Any:
+    other = value.copy(deep=False)
+    other.__class__ = kind
+    return other
+
+
+def _plain(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(_plain, value))
+    if type(value) is dict:
+        return {key: _plain(part) for key, part in value.items()}
+    return _as(xr.DataArray, value) if isinstance(value, ByLabel) else value
+
+
+def _applied(function: Any, *arguments: Any) -> Any:
+    return by_label(xr.apply_ufunc(function, *arguments, join="exact"))

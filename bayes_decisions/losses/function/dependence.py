@@ -1,0 +1,116 @@
+"""Refusing a function that is no loss of one outcome and one action, by calling it on altered inputs.
+
+A trial that finds nothing licenses nothing: the function is still called on all the draws and cases.
+"""
+
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import xarray as xr
+
+from bayes_decisions.compute.case_arrays import CaseArray
+from bayes_decisions.errors import InputError
+from bayes_decisions.inputs.names import ACTION, REPLICATE
+from bayes_decisions.inputs.weights import Replicates
+from bayes_decisions.losses.function.called import Caller
+
+#: Actions that are tried. More are most likely values in one formula.
+_TRIED = 8
+
+
+def refuse_joined_outcomes(caller: Caller, replicates: Replicates) -> None:
+    """Refuse a function that reads other draws or other quadrature nodes, or that reduces a case dim."""
+    function, layout = caller.function, caller.layout
+    own = dict.fromkeys(dim for array in function.outcomes.values() for dim in array.dims)
+    for position in np.unique(np.linspace(0, len(caller.actions) - 1, _TRIED).round().astype(int)).tolist():
+        result, start = caller.checked(position), f"The {function.name} function reads across"
+        averaged = (*layout.sample_dims, *[REPLICATE] * (replicates.weight is not None))
+        apart = [dim for dim in layout.case_dims if replicates.by_row or dim not in result.dims]
+        dims = [dim for dim in own if dim in averaged or dim in apart]
+        for dim in dims if _reads_across(caller, position, result, dims) else ():
+            if not _reads_across(caller, position, result, [dim]):
+                continue
+            if dim in averaged:
+                raise InputError(
+                    f"{start} {dim!r}. Give the {function.name} of each outcome alone; the averaging is done for you."
+                )
+            if replicates.by_row:
+                raise joined_nodes(dim)
+            raise InputError(
+                f"{start} {dim!r}, which is a case dim. If one action covers it, pass outcome_dims=[{dim!r}]."
+            )
+
+
+def refuse_joined_actions(caller: Caller, levels: xr.Variable) -> None:
+    """Refuse a loss that depends on the actions of other cases. `levels` spans each case's range along ``action``.
+
+    Each case meets each level twice: with all others at the same level, and with them at different ones.
+    """
+    layout = caller.layout
+    levels = layout.over_cases(levels, ACTION)
+    shape, count = levels.shape[:-1], levels.shape[-1]
+    shifts = xr.Variable(layout.case_dims, np.arange(math.prod(shape)).reshape(shape))
+
+    def sums(positions: xr.Variable) -> xr.Variable:
+        result = caller(0, levels.isel({ACTION: positions}).transpose(*layout.case_dims)).astype(float)
+        return layout.over_cases(result.sum([dim for dim in result.dims if dim not in layout.case_dims]))
+
+    if shifts.size > 1:
+        alike = xr.Variable.concat([sums(0 * shifts + level) for level in range(count)], ACTION)
+        for level in range(count):
+            if not _agree(alike.isel({ACTION: (shifts + level) % count}), sums((shifts + level) % count)):
+                raise joined_actions(caller.function.name)
+
+
+def joined_nodes(dim: Hashable) -> InputError:
+    """The error for a loss that takes row-by-row nodes for joint samples."""
+    return InputError(
+        f"The loss joins outcomes along {dim!r}, but these are quadrature nodes, which hold for one row at a "
+        "time. Use predict_outcomes(..., method='random'), which gives joint samples."
+    )
+
+
+def joined_actions(name: str) -> InputError:
+    """The error for a loss that reads the numeric actions of other cases."""
+    return InputError(
+        f"The {name} of a case depends on the actions of other cases, but optimize chooses each case alone. To branch "
+        "on the action, write xr.where(action > 7, x, y). For actions that share a budget, use optimize_plan."
+    )
+
+
+def _reads_across(caller: Caller, position: int, result: xr.Variable, dims: Sequence[Hashable]) -> bool:
+    """Whether the loss of half the outcomes changes when the rest, along `dims`, go to either extreme."""
+    shape = caller.layout.shape(dims)
+    if math.prod(shape) < 2:
+        return False
+    half = xr.Variable(dims, (np.random.default_rng(0).permutation(math.prod(shape)) % 2 == 0).reshape(shape))
+    for kept, to_top in ((half, False), (~half, True)):
+        outcomes = {key: _disturbed(array, kept, to_top) for key, array in caller.function.outcomes.items()}
+        try:
+            other = caller(position, function=replace(caller.function, outcomes=outcomes))
+        except Exception:  # One case's extreme may be impossible for another, which shows nothing.
+            continue
+        if not _agree(result, other, kept.any([dim for dim in dims if dim not in result.dims])):
+            return True
+    return False
+
+
+def _disturbed(array: CaseArray, kept: xr.Variable, to_top: bool) -> CaseArray:
+    """The outcomes with all but those `kept` at one extreme. Their range stays, since a loss may be scaled by it."""
+    values = array.variable.to_numpy()
+    ends = [int(values.argmin()), int(values.argmax())] if values.dtype.kind in "biuf" else [0, 0]
+    mask = kept.any([dim for dim in kept.dims if dim not in array.dims]).set_dims(dict(array.variable.sizes))
+    moved = np.where(mask.to_numpy(), values, values.flat[ends[to_top]])
+    moved.flat[ends] = values.flat[ends]
+    return array.holding(moved)
+
+
+def _agree(first: xr.Variable, second: xr.Variable, where: xr.Variable | None = None) -> bool:
+    """Whether two results are the same but for rounding, at `where`."""
+    sizes = {**first.sizes, **second.sizes}
+    one, two = (part.set_dims(sizes).to_numpy().astype(float, copy=False) for part in (first, second))
+    scale = np.abs(one, where=np.isfinite(one), out=np.zeros(one.shape)).mean()
+    close = np.isclose(one, two, rtol=1e-9, atol=1e-12 * scale, equal_nan=True)
+    return bool(close.all() if where is None else (close | ~where.set_dims(sizes).to_numpy()).all())

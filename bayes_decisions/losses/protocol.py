@@ -1,0 +1,178 @@
+"""The one question that every form of loss answers: each draw's loss of each action, for a block of cases."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+import numpy as np
+
+from bayes_decisions.compute.blocks import Block
+from bayes_decisions.compute.case_arrays import CaseArray
+from bayes_decisions.compute.layout import Layout
+from bayes_decisions.inputs.names import ACTION
+from bayes_decisions.inputs.weights import Replicates
+from bayes_decisions.losses.criteria import Atoms, ChanceConstraint, Criterion, prob_exceed, score_terms
+from bayes_decisions.stats.averages import ROUNDING, average
+
+
+@dataclass(frozen=True)
+class Cases:
+    """A block, with its draws' `weights` (case, draw) and its `allowed` actions (case, action), if it has any."""
+
+    block: Block
+    weights: np.ndarray | None = None
+    allowed: np.ndarray | None = None
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """The numbers of cases, actions and draws."""
+        return self.block.size, self.block.layout.sizes[ACTION], self.block.layout.n_draws
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The losses of a block. Those of a forbidden action are finite, and mean nothing.
+
+    Attributes
+    ----------
+    losses : (case, action, draw)
+        Each draw's loss, averaged over states and replicates. The caller may overwrite it.
+    slack : (case, action) or 0
+        The rounding error of a mean of `losses`, where cancellation or float32 make it more than `ROUNDING`.
+    noise : (case, action), optional
+        The variance that having few replicates adds to each draw's loss.
+    terms : (case, action, draw), optional
+        Under a criterion, terms whose mean is the score.
+    prob_exceed : (case, action), optional
+        Under a chance constraint.
+    probabilities : (case, state, draw), optional
+        Under a matrix, each draw's class probabilities.
+    """
+
+    losses: np.ndarray
+    slack: np.ndarray | float = 0.0
+    noise: np.ndarray | None = None
+    terms: np.ndarray | None = None
+    prob_exceed: np.ndarray | None = None
+    probabilities: np.ndarray | None = None
+
+    @property
+    def scored(self) -> np.ndarray:
+        """The values (case, action, draw) by whose mean an action is chosen."""
+        return self.losses if self.terms is None else self.terms
+
+
+@dataclass(frozen=True, kw_only=True)
+class Losses:
+    """A form of loss, with the draws that it applies to. `name` is ``"loss"`` or ``"utility"``, as it was given.
+
+    A form implements `atoms`. The other methods follow from it, and are overridden only for speed or precision.
+    """
+
+    name: str
+    replicates: Replicates
+    #: Where the actions are numbers that may differ by case: those in force, over the cases and the actions.
+    values: CaseArray | None = None
+
+    #: Whether every block costs as much as all cases do, so that they are best taken in one.
+    all_at_once: ClassVar[bool] = False
+
+    @property
+    def sign(self) -> int:
+        """What turns the user's numbers into losses."""
+        return -1 if self.name == "utility" else 1
+
+    @property
+    def precision(self) -> float:
+        """The relative rounding error of the chances, where it is more than float64's."""
+        return 0.0
+
+    def width(self, layout: Layout) -> int:
+        """The number of values for one case in the largest array that `evaluate` makes."""
+        return layout.n_draws * max(layout.sizes[ACTION], self.replicates.count(layout))
+
+    def within(self, layout: Layout) -> Self:
+        """The same loss in the finished layout, to which inputs that were read later may have added dims."""
+        return self
+
+    def settled(self, best: CaseArray) -> Self:
+        """The same loss of the `best` numeric actions, which are those that a result reports."""
+        return replace(self, values=best)
+
+    def atoms(self, cases: Cases) -> Iterator[Atoms]:
+        """The losses that may occur, for one action after another. Each is valid until the next."""
+        raise NotImplementedError
+
+    def evaluate(self, cases: Cases, criterion: Criterion | None = None) -> Evaluation:
+        """Each draw's loss of each action."""
+        block, weights, kind = cases.block, cases.weights, self.replicates.kind
+        losses, scores = block.buffer("losses", cases.shape), Scores(cases, criterion)
+        slack, noise = np.empty(losses.shape[:2]), np.zeros(losses.shape[:2])
+        for i, atoms in enumerate(self.atoms(cases)):
+            losses[:, i] = atoms.expect(atoms.loss)
+            spent = atoms.expect(np.abs(atoms.loss, out=block.buffer("size", atoms.loss.shape)))
+            slack[:, i] = ROUNDING * (average(spent, weights) - abs(average(losses[:, i], weights))).clip(min=0)
+            noise[:, i] = average(replicate_noise(atoms, losses[:, i], kind), weights)
+            scores.add(i, atoms)
+        return scores.attach(Evaluation(losses, slack, noise if kind else None))
+
+    def ceiling(self, cases: Cases, found: Evaluation) -> np.ndarray:
+        """A loss (case, action) that is known not to be exceeded: that of a sure action, else infinity."""
+        losses = found.losses
+        return np.where((np.ptp(losses, axis=-1) == 0) & (losses.shape[-1] > 1), losses[..., 0], np.inf)
+
+    @property
+    def shares_outcomes(self) -> bool:
+        """Whether the outcomes have the same chances under every action."""
+        return self.replicates.weight is None or ACTION not in self.replicates.weight.dims
+
+    def hindsight(self, cases: Cases) -> Atoms:
+        """The losses of someone who learns the outcome, and then takes the best allowed action.
+
+        Where the action changes the outcomes' chances, there is only the draw to learn.
+        """
+        least: np.ndarray | float = np.inf
+        for i, atoms in enumerate(self.atoms(cases)):
+            if not self.shares_outcomes:
+                atoms = Atoms(atoms.expect(atoms.loss)[:, None], np.ones((1, 1, 1)))
+            loss = (
+                atoms.loss if cases.allowed is None else np.where(cases.allowed[:, i, None, None], atoms.loss, np.inf)
+            )
+            least = np.minimum(least, loss)
+        return Atoms(np.asarray(least), atoms.chance)
+
+
+class Scores:
+    """Collects a criterion's terms, action by action."""
+
+    def __init__(self, cases: Cases, criterion: Criterion | None) -> None:
+        self.weights, self.criterion = cases.weights, criterion
+        self.terms = None if criterion is None else cases.block.buffer("terms", cases.shape)
+        self.prob_exceed = np.empty(cases.shape[:2]) if isinstance(criterion, ChanceConstraint) else None
+
+    def add(self, action: int, atoms: Atoms) -> None:
+        if self.criterion is not None and self.terms is not None:
+            self.terms[:, action] = score_terms(self.criterion, atoms, self.weights)
+        if isinstance(self.criterion, ChanceConstraint) and self.prob_exceed is not None:
+            self.prob_exceed[:, action] = prob_exceed(self.criterion, atoms, self.weights)
+
+    def attach(self, evaluation: Evaluation) -> Evaluation:
+        return replace(evaluation, terms=self.terms, prob_exceed=self.prob_exceed)
+
+
+def of_action(values: np.ndarray, action: int) -> np.ndarray:
+    """One action's part of an array (case, action, ...) that may be the same for all."""
+    return values[:, action if values.shape[1] > 1 else 0]
+
+
+def replicate_noise(atoms: Atoms, mean: np.ndarray, kind: str | None) -> np.ndarray:
+    """The variance (case, draw) of each draw's `mean` loss that comes from having few replicates."""
+    count = atoms.loss.shape[1]
+    if count == 1 or kind not in ("random", "continuous"):
+        return np.zeros((1, 1))
+    if kind == "random":
+        return Atoms(atoms.loss, atoms.chance**2).expect((atoms.loss - mean[:, None]) ** 2) * count / (count - 1)
+    # The even and the odd nodes are two coarser rules. At a jump in the loss they differ by the weight of a
+    # node, and the whole rule's error is uniform within half of that.
+    signed = Atoms(atoms.loss, atoms.chance * np.resize([1.0, -1.0], count)[:, None])
+    return (signed.expect(atoms.loss) - mean * signed.chance.sum(axis=1)) ** 2 / 3

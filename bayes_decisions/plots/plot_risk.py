@@ -1,0 +1,159 @@
+"""Each action's risk with its interval."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayes_decisions.decision.optimum import Optimum
+from bayes_decisions.decision.result import Decision, Result
+from bayes_decisions.plots import canvas
+from bayes_decisions.plots.case_selection import (
+    Picked,
+    computed,
+    pick,
+    spaced,
+)
+from bayes_decisions.plots.other_amounts import safe_roundings
+from bayes_decisions.plots.wording import as_typed, chance, portion
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+#: Up to this many intervals are drawn with the label of their case.
+_LABELLED = 30
+#: Cases drawn in one action's row, which is fewer pixels high than this.
+_RANKS = 200
+
+
+def plot_risk(result: Result, *, case: Any = None, ax: "Axes | None" = None) -> "Axes":
+    """Each action's risk, or expected utility, with its interval.
+
+    One case gets a row for each action, with its ``prob_best``. A few cases get a row each. With more, each
+    action's row holds the cases in the order of their risk under it: 200 of them at most, evenly spaced from the
+    first to the last. The best action's marker is filled.
+
+    Parameters
+    ----------
+    result : Decision or Optimum
+    case : label or mapping, optional
+        One case's label, or ``{dim: label}`` for any case and sweep dims. By default all cases.
+    ax : Axes, optional
+
+    Examples
+    --------
+    >>> import bayes_decisions as bd
+    >>> loss = {"dry": {"walk": 0, "bus": 2}, "rain": {"walk": 10, "bus": 2}}
+    >>> plot_risk(bd.decide([[0.7, 0.3]], loss, states=["dry", "rain"])).get_xlabel()
+    'Expected loss'
+    """
+    picked = pick(computed(result), case)
+    result = picked.result
+    risk, bounds = (
+        picked.record.as_given(picked.by_action("risk")),
+        picked.record.bounds_as_given(picked.by_action("interval")),
+    )
+    best = picked.flat("position")[:, None] == np.arange(risk.shape[1])
+    draw = _one_case if len(risk) == 1 else _few_cases if risk.size <= _LABELLED else _many_cases
+    ax = draw(ax, picked, risk, bounds, best)
+    if result.sample_dims:
+        ax.plot([], [], color=canvas.GREY, label=canvas.entry(picked.record.interval_name))
+    cost = picked.reject_risk()
+    if cost is not None and np.ptp(cost) == 0:
+        ax.axvline(picked.record.as_given(cost[0]), color=canvas.ink(), linestyle=":", linewidth=1, label="Rejecting")
+    canvas.annotate(ax, x=f"Expected {picked.word}", title=picked.title() + rejection_note(picked))
+    canvas.legend(ax, below=draw is not _few_cases)
+    return ax
+
+
+def action_labels(picked: Picked) -> list[Any]:
+    """The actions, or for an Optimum its one best action."""
+    if not isinstance(picked.result, Optimum):
+        return picked.actions
+    if picked.like.size > 1:
+        return ["Best action"]
+    return [f"Best action: {as_typed(safe_roundings(picked.result, picked.rows)[picked.rows[0]])}"]
+
+
+def rejection_note(picked: Picked) -> str:
+    """What a title adds about rejected cases."""
+    rejected = picked.flat("rejected")
+    if not rejected.any():
+        return ""
+    return (
+        f" (rejected: {picked.flat('reject_reason')[0]})" if rejected.size == 1 else f" ({rejected.sum():,} rejected)"
+    )
+
+
+def _dots(ax: "Axes", x: np.ndarray, y: np.ndarray, best: np.ndarray, size: float) -> None:
+    """Risks, filled where the action is the best."""
+    first, second = canvas.look(0).colour, canvas.look(1).colour
+    style: dict[str, Any] = {"linestyle": "", "markersize": size, "zorder": 3}
+    if not best.all():
+        hollow: dict[str, Any] = (
+            {"markerfacecolor": canvas.paper(), "markeredgewidth": size / 6} if size > 4 else {"markersize": 1.5}
+        )
+        ax.plot(x[~best], y[~best], marker="o", color=first, label="Not the best action", **(style | hollow))
+    ax.plot(x[best], y[best], marker="D", color=second, label="Best action", **style)
+
+
+def _one_case(ax: "Axes | None", picked: Picked, risk: np.ndarray, bounds: np.ndarray, best: np.ndarray) -> "Axes":
+    result, rows = picked.result, np.arange(risk.shape[1])
+    votes = picked.flat("prob_best")[0] if isinstance(result, Decision) else np.full(1, np.nan)
+    notes = [
+        "not allowed" if np.isnan(value) else "" if np.isnan(share) else f"P(best) {chance(share)}"
+        for value, share in zip(risk[0], votes, strict=True)
+    ]
+    ax = canvas.row_axes(ax, action_labels(picked), notes)
+    if result.sample_dims:
+        ax.hlines(rows, bounds[0, :, 0], bounds[0, :, 1], color=canvas.GREY, linewidth=2)
+    _dots(ax, risk[0], rows, best[0], 7)
+    if result.criterion is not None:
+        score = picked.record.as_given(picked.by_action("score")[0])
+        name = canvas.entry(f"{result.criterion!r}, which decides")
+        ax.plot(np.where(np.isfinite(score), score, np.nan), rows, "x", color=canvas.ink(), zorder=4, label=name)
+    return ax
+
+
+def _few_cases(ax: "Axes | None", picked: Picked, risk: np.ndarray, bounds: np.ndarray, best: np.ndarray) -> "Axes":
+    count, labels = risk.shape[1], action_labels(picked)
+    names = [name + " (rejected)" * int(out) for name, out in zip(picked.names(), picked.flat("rejected"), strict=True)]
+    if ax is None:
+        ax = canvas.axes(None, height=max(1.6 + len(risk) * (0.2 + 0.16 * count), 1.6 + 0.34 * count), wider=3)
+    ax = canvas.row_axes(ax, names)
+    for i, label in enumerate(labels):
+        style, y = canvas.look(i), np.arange(len(risk)) + 0.8 * ((i + 0.5) / count - 0.5)
+        if picked.result.sample_dims:
+            ax.hlines(y, bounds[:, i, 0], bounds[:, i, 1], color=style.colour)
+        dots: dict[str, Any] = {"linestyle": "", "marker": style.marker, "color": style.colour}
+        ax.plot(risk[:, i], y, markerfacecolor=canvas.paper(), label=canvas.entry(label), **dots)
+        ax.plot(risk[best[:, i], i], y[best[:, i]], markersize=8, **dots)
+    if count > 1:
+        ax.plot([], [], "o", color=canvas.GREY, markersize=8, label="Filled: the best action")
+    _separate(ax, len(risk))
+    canvas.annotate(ax, y=picked.like.dims)
+    return ax
+
+
+def _many_cases(ax: "Axes | None", picked: Picked, risk: np.ndarray, bounds: np.ndarray, best: np.ndarray) -> "Axes":
+    labels = action_labels(picked)
+    notes = [f"best in {portion(int(wins), len(risk))} of cases" for wins in best.sum(axis=0)] * (len(labels) > 1)
+    ax = canvas.row_axes(ax, labels, notes, pitch=max(0.5, 2.6 / len(labels)))
+    cases, actions, heights = [], [], []
+    for i in range(len(labels)):
+        order = np.argsort(risk[:, i], kind="stable")[: np.isfinite(risk[:, i]).sum()]
+        ranks = spaced(len(order), _RANKS)
+        cases.append(order[ranks])
+        actions.append(np.full(len(ranks), i))
+        heights.append(i + 0.42 - 0.84 * (ranks + 0.5) / max(len(order), 1))
+    at, y = (np.concatenate(cases), np.concatenate(actions)), np.concatenate(heights)
+    if picked.result.sample_dims:
+        ax.hlines(y, *bounds[at].T, color=canvas.GREY, alpha=0.35, linewidth=0.8)
+    _dots(ax, risk[at], y, best[at], 3.5)
+    _separate(ax, len(labels))
+    canvas.annotate(ax, y=f"Cases, ranked in each row{f' ({_RANKS} drawn)' * (len(risk) > _RANKS)}")
+    return ax
+
+
+def _separate(ax: "Axes", rows: int) -> None:
+    for row in range(1, rows):
+        ax.axhline(row - 0.5, color=canvas.GREY, alpha=0.3, linewidth=0.6)
