@@ -7,13 +7,15 @@ import numpy as np
 import xarray as xr
 
 from bayes_decisions.errors import InputError, ModelError, listing, suggestion
+from bayes_decisions.inference.adapters.bambi_model import BambiTwin, is_bambi
+from bayes_decisions.inference.adapters.bart_model import without_bart
 from bayes_decisions.inference.general.forward_graph import asked_for, common_rows
 from bayes_decisions.inference.general.general_route import sample_targets
 from bayes_decisions.inference.general.network import Network
 from bayes_decisions.inference.general.row_plan import continues_series
 from bayes_decisions.inference.model.graph import DependentRowsError, ModelGraph
 from bayes_decisions.inference.model.interventions import read_options
-from bayes_decisions.inference.model.posterior import Posterior, read_posterior
+from bayes_decisions.inference.model.posterior import Posterior
 from bayes_decisions.inference.model.preparing import prepare
 from bayes_decisions.inference.model.single_values import as_one_row
 from bayes_decisions.inference.model.variables import check_not_bambi
@@ -54,7 +56,7 @@ def predict_outcomes(
 
     Parameters
     ----------
-    model : pymc.Model
+    model : pymc.Model or bambi.Model
         The fitted model.
     idata : InferenceData, DataTree, Dataset or dict
         Its posterior, a Dataset of draws, or point values of its free variables.
@@ -122,12 +124,18 @@ def predict_outcomes(
         raise InputError(f"method must be 'quadrature' or 'random'; got {method!r}.{suggestion(method, _METHODS)}")
     replicates = None if replicates is None else read_count(replicates, "replicates")
     is_list = isinstance(target, list | tuple)
-    call = prepare(
-        model, target if is_list else [target], data, training=training, same_rows=same_rows, actions=actions
-    )
+    targets, twin = target if is_list else [target], None
+    if is_bambi(model):
+        twin = BambiTwin(
+            model, idata, targets, data, same_rows=same_rows, actions=actions, coords=coords, random_seed=random_seed
+        )
+        model, idata, actions, coords = twin.model, twin.posterior, twin.actions, twin.coords
+        data, training, same_rows = None, None, True
+    model, posterior = without_bart(model, idata, keeps_rows=data is None and actions is None)
+    call = prepare(model, targets, data, training=training, same_rows=same_rows, actions=actions)
     options, entropy = read_options(call.model, call.actions), read_entropy(random_seed)
     request = Request(call.data, coords, options, method == "random", replicates, random_seed, entropy)
-    network = Network(call.model, read_posterior(idata))
+    network = Network(call.model, posterior)
     _check_targets(network, call.targets, is_list)
 
     try:
@@ -145,6 +153,8 @@ def predict_outcomes(
         result["weight"] = REPLICATE, np.full(result.sizes[REPLICATE], 1 / result.sizes[REPLICATE])
     if not request.random and result.attrs[NODES] == "random" and result.sizes[REPLICATE] > 1:
         result.attrs.setdefault("fallback", "random replicates: only one observed, independent row has nodes")
+    if twin is not None and twin.response in call.targets:
+        result = twin.in_own_units(result, twin.response if is_list else "outcome")
     return result.assign_attrs(call.attrs, target=", ".join(call.targets))
 
 

@@ -8,12 +8,14 @@ import numpy as np
 import xarray as xr
 
 from bayes_decisions.errors import ModelError, listing, warn
+from bayes_decisions.inference.adapters.bambi_model import BambiTwin, is_bambi
+from bayes_decisions.inference.adapters.bart_model import without_bart
 from bayes_decisions.inference.model.graph import ModelGraph
 from bayes_decisions.inference.model.interventions import warn_of_stale_values
 from bayes_decisions.inference.model.joint_density import Density, joint_density
 from bayes_decisions.inference.model.missing import describe_gaps
 from bayes_decisions.inference.model.new_rows import Rows, place_of
-from bayes_decisions.inference.model.posterior import Posterior, read_posterior
+from bayes_decisions.inference.model.posterior import Posterior
 from bayes_decisions.inference.model.preparing import prepare
 from bayes_decisions.inference.model.single_values import as_one_row, drawn_classes
 from bayes_decisions.inference.model.target_values import (
@@ -54,7 +56,7 @@ def predict_proba(
 
     Parameters
     ----------
-    model : pymc.Model
+    model : pymc.Model or bambi.Model
         The fitted model.
     idata : InferenceData, DataTree, Dataset or dict
         Its posterior, a Dataset of draws, or point values of its free variables.
@@ -108,8 +110,13 @@ def predict_proba(
     >>> pred.probability.sel(state="high").values.round(3)
     array([0.5  , 0.881])
     """
+    if is_bambi(model):
+        twin = BambiTwin(model, idata, [target], data, same_rows=same_rows, coords=coords, random_seed=random_seed)
+        model, idata, states, coords = twin.model, twin.posterior, twin.states(states), twin.coords
+        data, training, same_rows = None, None, True
+    model, posterior = without_bart(model, idata, keeps_rows=data is None)
     call = prepare(model, [target], data, training=training, same_rows=same_rows)
-    posterior, (target,) = read_posterior(idata), call.targets
+    (target,) = call.targets
     drawn = drawn_classes(call.model, posterior, target) if call.data.keeps_parameters and not call.data else None
     try:
         graph = ModelGraph(call.model if drawn else as_one_row(call.model, target), posterior, target, call.data)

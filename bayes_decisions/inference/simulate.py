@@ -11,15 +11,18 @@ from scipy import special
 
 from bayes_decisions.compute.memory import check_fits
 from bayes_decisions.errors import InputError, ModelError, listing
+from bayes_decisions.inference.adapters.bambi_model import BambiTwin, is_bambi
+from bayes_decisions.inference.adapters.bart_model import without_bart
 from bayes_decisions.inference.engine import Program
 from bayes_decisions.inference.model import guards
 from bayes_decisions.inference.model.graph import ModelGraph
 from bayes_decisions.inference.model.joint_density import joint_density
 from bayes_decisions.inference.model.new_data import NewData
 from bayes_decisions.inference.model.new_rows import bind_rows, check_plain_arrays
-from bayes_decisions.inference.model.posterior import Posterior, read_posterior
+from bayes_decisions.inference.model.posterior import Posterior
 from bayes_decisions.inference.model.preparing import prepare
 from bayes_decisions.inference.model.target_values import as_candidates, target_values
+from bayes_decisions.inference.predict_outcomes import predict_outcomes
 from bayes_decisions.inference.row_blocks import Block, Output, evaluate_blocks
 from bayes_decisions.inference.sampling.forward import (
     Inputs,
@@ -33,6 +36,7 @@ from bayes_decisions.inference.sampling.forward import (
 )
 from bayes_decisions.inference.sampling.streams import stream
 from bayes_decisions.inputs.checks import read_entropy
+from bayes_decisions.inputs.names import REPLICATE
 
 
 def simulate(
@@ -54,7 +58,7 @@ def simulate(
 
     Parameters
     ----------
-    model : pymc.Model
+    model : pymc.Model or bambi.Model
         The fitted model.
     idata : InferenceData, DataTree, Dataset or dict
         Its posterior, a Dataset of draws, or point values of its free variables.
@@ -93,7 +97,10 @@ def simulate(
     >>> bool(((rows.x > 0) == rows.y).all())
     True
     """
-    n, entropy, posterior = read_count(n, "n"), read_entropy(random_seed), read_posterior(idata)
+    n, entropy = read_count(n, "n"), read_entropy(random_seed)
+    if is_bambi(model):
+        return _simulate_bambi(model, idata, n, {} if data is None else data, coords, random_seed, progressbar)
+    model, posterior = without_bart(model, idata, keeps_rows=False)
     call = prepare(model, None, {} if data is None else data, training=training, same_rows=False)
     observed = _observed(call.model)
     pending = sorted((name for name in observed if observed[name]), key=observed.__getitem__)
@@ -109,6 +116,17 @@ def simulate(
         parts.append(_simulate_rows(graph, same_rows, n, call.data, coords, streams, progressbar))
         pending = [name for name in pending if name not in same_rows]
     return xr.merge(parts, join="exact", compat="equals", combine_attrs="override").assign_attrs(call.attrs)
+
+
+def _simulate_bambi(
+    model: Any, idata: Any, n: int, data: Any, coords: Any, random_seed: Any, progressbar: bool
+) -> xr.Dataset:
+    """A Bambi model has one observed variable, so a simulated row is one random replicate of it."""
+    twin = BambiTwin(model, idata, None, data, coords=coords, random_seed=random_seed, n=n)
+    options: dict[str, Any] = {"coords": twin.coords, "random_seed": random_seed, "progressbar": progressbar}
+    found = predict_outcomes(twin.model, twin.posterior, twin.response, method="random", replicates=1, **options)
+    rows = twin.in_own_units(found, "outcome")["outcome"].squeeze(REPLICATE, drop=True)
+    return rows.to_dataset(name=twin.response).assign_attrs(rows.attrs)
 
 
 @dataclass(frozen=True)

@@ -216,7 +216,7 @@ def test_several_labels_in_a_row():
 def test_the_inner_model_of_bambi():
     with pm.Model(coords={"__obs__": range(N)}) as model:
         pm.Bernoulli("y", logit_p=pm.Normal("b") * (X - X.mean()), observed=Y, dims="__obs__")
-    refuses(model, [], None, r"Bambi's model\.predict")
+    refuses(model, [], None, r"Pass the bambi\.Model itself")
 
 
 @pytest.mark.parametrize("dim", ["sample", "state"])

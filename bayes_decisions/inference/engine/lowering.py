@@ -29,6 +29,7 @@ from bayes_decisions.inference.engine import kernels, linalg
 from bayes_decisions.inference.engine.audit import IF_ELSE, contradicts
 from bayes_decisions.inference.engine.fallback import Performer, UnsupportedError
 from bayes_decisions.inference.engine.logspace import LogSpace
+from bayes_decisions.inference.engine.matrix_function import MatrixFunction
 from bayes_decisions.inference.engine.terms import Term, Tracer
 
 _SCALAR_FUNCTIONS: dict[type, Callable[..., Any]] = {
@@ -337,6 +338,7 @@ _RULES: dict[Any, Callable[..., Any]] = {
     IF_ELSE: Lowering._if_else,
     RandomVariable: Lowering._random,
     OpFromGraph: Lowering._inline,
+    MatrixFunction: lambda self, op, _, *args: self.new.stacked(op.function, *args),
     MakeSlice: lambda self, op, _, *bounds: slice(*(_number(b) if _is_fixed(b) else b for b in bounds)),
     Shape: lambda self, op, _, x: self.new.constant(np.array(x.shape, np.int64)),
     Shape_i: lambda self, op, _, x: self.new.constant(x.shape[op.i]),

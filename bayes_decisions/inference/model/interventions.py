@@ -78,15 +78,21 @@ def read_options(model: Any, actions: Any) -> Options:
         known = [v.name for v in (*root.data_vars, *root.basic_RVs, *root.deterministics)]
         if name not in known:
             raise InputError(f"actions names {name!r}, {not_in_model(name, known)}")
-        if not isinstance(values, Mapping) and isinstance(values, Iterable) and not isinstance(values, str):
-            values = values if isinstance(values, set | frozenset) else list(np.asarray(values, dtype=object))
-            if any(np.ndim(value) for value in values):
-                raise InputError(f"actions[{name!r}] holds arrays. Label them: {{{name!r}: {{label: array}}}}.")
-        labels = read_labels(values, f"actions[{name!r}]")
-        if isinstance(getattr(actions[key], "dtype", None), pd.CategoricalDtype):
-            values = {label: pd.Categorical([label]) for label in labels}
-        options[name] = dict(zip(labels, values.values() if isinstance(values, Mapping) else labels, strict=True))
+        options[name] = read_choices(name, values)
     return options
+
+
+def read_choices(name: str, values: Any) -> dict[Any, Any]:
+    """The values that ``actions=`` gives one variable, by their labels."""
+    are_groups = isinstance(getattr(values, "dtype", None), pd.CategoricalDtype)
+    if not isinstance(values, Mapping) and isinstance(values, Iterable) and not isinstance(values, str):
+        values = values if isinstance(values, set | frozenset) else list(np.asarray(values, dtype=object))
+        if any(np.ndim(value) for value in values):
+            raise InputError(f"actions[{name!r}] holds arrays. Label them: {{{name!r}: {{label: array}}}}.")
+    labels = read_labels(values, f"actions[{name!r}]")
+    if are_groups:
+        return {label: pd.Categorical([label]) for label in labels}
+    return dict(zip(labels, values.values() if isinstance(values, Mapping) else labels, strict=True))
 
 
 def set_inputs(graph: ModelGraph, options: Options) -> list[str]:

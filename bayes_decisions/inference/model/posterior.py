@@ -61,6 +61,8 @@ class Posterior:
 
 def read_posterior(idata: Any) -> Posterior:
     """The posterior of an InferenceData or DataTree, a Dataset of draws, or a dict of point values."""
+    if isinstance(idata, Posterior):
+        return idata
     source = idata
     if is_trace(idata):
         groups = groups_of(idata)

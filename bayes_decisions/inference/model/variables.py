@@ -49,8 +49,8 @@ def check_not_bambi(model: Any) -> None:
     if "__obs__" in model.dim_lengths:
         raise ModelError(
             "this is Bambi's inner PyMC model (its row dim is '__obs__'). Bambi centres the predictors in it, and "
-            "then stores the intercept of the uncentred ones, so its draws do not fit it. Use Bambi's "
-            "model.predict, and pass those draws to decide or optimize."
+            "then stores the intercept of the uncentred ones, so its draws do not fit it. Pass the bambi.Model "
+            "itself, with a DataFrame as data."
         )
 
 

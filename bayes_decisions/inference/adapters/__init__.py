@@ -1,0 +1,1 @@
+"""Bambi and BART models, rewritten as plain PyMC models."""
