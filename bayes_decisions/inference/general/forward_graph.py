@@ -157,7 +157,7 @@ class ForwardGraph:
             )
         if name in self.set_by:
             shape = [size - past * (at == axis) for at, size in enumerate(plan.shape(name))]
-            new = self.settings[name] = pt.tensor(name=name, dtype=self._dtype(name), shape=shape)
+            new = self.settings[name] = pt.TensorType(self._dtype(name), shape)(name)
         elif name in network.random and name in self._redrawn and not (past and name in network.informed):
             return self._draw(name, axis, growth)
         elif name in plan.values and name not in self._redrawn:
@@ -188,7 +188,7 @@ class ForwardGraph:
         if name not in network.free:
             return pt.constant(np.asarray(network.value(name), self._dtype(name)))
         if name not in self.kept:
-            self.kept[name] = pt.tensor(name=name, dtype=self._dtype(name), shape=network.draws(name).shape[1:])
+            self.kept[name] = pt.TensorType(self._dtype(name), network.draws(name).shape[1:])(name)
         return self.kept[name]
 
     def _draw(self, name: str, axis: int, growth: Growth | None) -> Any:

@@ -163,7 +163,7 @@ class ModelGraph:
             like = np.full(self.training(like).shape, 0.5)
         if name not in self._placeholders:
             self._examples[name] = like
-            self._placeholders[name] = pt.tensor(name=name, dtype=like.dtype, shape=(None,) * like.ndim)
+            self._placeholders[name] = pt.TensorType(like.dtype, (None,) * like.ndim)(name)
             self._names[self._placeholders[name]] = name
         return self._placeholders[name]
 

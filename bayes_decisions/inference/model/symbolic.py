@@ -73,7 +73,7 @@ def has_dims(variable: Any) -> bool:
 
 def placeholder_for(variable: Any, name: str) -> tuple[Any, Any]:
     """A new tensor, and the same as a variable that can stand where `variable` does."""
-    tensor = pytensor.tensor.tensor(name=name, dtype=variable.type.dtype, shape=variable.type.shape)
+    tensor = pytensor.tensor.TensorType(variable.type.dtype, variable.type.shape)(name)
     return tensor, like(tensor, variable)
 
 
