@@ -132,7 +132,7 @@ def predict_outcomes(
         model, idata, actions, coords = twin.model, twin.posterior, twin.actions, twin.coords
         data, training, same_rows = None, None, True
     model, posterior = without_bart(model, idata, keeps_rows=data is None and actions is None)
-    call = prepare(model, targets, data, training=training, same_rows=same_rows, actions=actions)
+    call = prepare(model, targets, data, training=training, same_rows=same_rows, actions=actions, coords=coords)
     options, entropy = read_options(call.model, call.actions), read_entropy(random_seed)
     request = Request(call.data, coords, options, method == "random", replicates, random_seed, entropy)
     network = Network(call.model, posterior)

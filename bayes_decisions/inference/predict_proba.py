@@ -115,7 +115,7 @@ def predict_proba(
         model, idata, states, coords = twin.model, twin.posterior, twin.states(states), twin.coords
         data, training, same_rows = None, None, True
     model, posterior = without_bart(model, idata, keeps_rows=data is None)
-    call = prepare(model, [target], data, training=training, same_rows=same_rows)
+    call = prepare(model, [target], data, training=training, same_rows=same_rows, coords=coords)
     (target,) = call.targets
     drawn = drawn_classes(call.model, posterior, target) if call.data.keeps_parameters and not call.data else None
     try:

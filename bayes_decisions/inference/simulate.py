@@ -101,7 +101,7 @@ def simulate(
     if is_bambi(model):
         return _simulate_bambi(model, idata, n, {} if data is None else data, coords, random_seed, progressbar)
     model, posterior = without_bart(model, idata, keeps_rows=False)
-    call = prepare(model, None, {} if data is None else data, training=training, same_rows=False)
+    call = prepare(model, None, {} if data is None else data, training=training, same_rows=False, coords=coords)
     observed = _observed(call.model)
     pending = sorted((name for name in observed if observed[name]), key=observed.__getitem__)
     if not pending:

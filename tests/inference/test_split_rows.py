@@ -172,3 +172,31 @@ def test_minibatches_of_a_distribution_with_a_graph_inside():
         pm.Weibull("time", 2, pt.exp(x @ pm.Normal("b", shape=2)), observed=time, total_size=N)
     pred = bd.predict_outcomes(model, posterior(b=B), "time", {"x": NEW}, training={"x": X})
     np.testing.assert_allclose(means(pred), life(NEW), rtol=1e-3)
+
+
+def test_gaps_that_the_model_fills_in_itself():
+    with pm.Model() as model:
+        filled = pt.set_subtensor(pt.as_tensor(GAPPY)[np.flatnonzero(THIRD)], pm.Normal("lost", shape=6))
+        pm.Normal("y", pm.Normal("b", shape=2)[0] * filled, observed=TIME)
+    drawn, training = posterior(b=B, lost=U[:, THIRD]), {"x": GAPPY}
+    for new in (NEW[:, 0], X[:, 1]):
+        pred = bd.predict_outcomes(model, drawn, "y", {"x": new}, training=training)
+        np.testing.assert_allclose(means(pred), np.outer(B[:, 0], new), atol=1e-4)
+    pred = bd.predict_outcomes(model, drawn, "y", training=training)
+    np.testing.assert_allclose(means(pred), B[:, :1] * np.where(THIRD, U, GAPPY), atol=1e-4)
+
+
+def test_a_likelihood_that_is_a_potential():
+    with pm.Model() as model:
+        chance = pm.Deterministic("chance", pm.math.invlogit(pm.Data("x", X) @ pm.Normal("b", shape=2)))
+        pm.Potential("weighted", TIME * pm.logp(pm.Bernoulli.dist(chance), HALF))
+    expected = special.expit(B @ NEW.T)
+    np.testing.assert_allclose(means(bd.predict_outcomes(model, posterior(b=B), "chance", {"x": NEW})), expected)
+    with pytest.raises(bd.ModelError, match="no draws of the parameter 'b'"):
+        bd.predict_outcomes(model, posterior(u=U), "chance", {"x": NEW})
+    with pytest.raises(bd.ModelError, match=r"is a Potential.*pm\.Bernoulli"):
+        bd.predict_proba(model, posterior(b=B), "weighted", {"x": NEW})
+    with model:
+        pm.Bernoulli("label", chance)
+    pred = bd.predict_proba(model, posterior(b=B), "label", {"x": NEW})
+    np.testing.assert_allclose(flat(pred.probability)[..., 1], expected)

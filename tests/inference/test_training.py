@@ -233,3 +233,21 @@ def test_polars_tables():
 def test_bad_input(call, match):
     with pytest.raises(bd.InputError, match=match):
         bd.predict_outcomes(regression(FORMS["matrix"]), DRAWN, "y", **{"data": NEW, "training": OLD} | call)
+
+
+def test_a_target_that_was_given_only_some_rows():
+    some = OLD[OLD.y > 0]
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("w", shape=3)[1] * some.u, observed=some.y)
+    pred = bd.predict_outcomes(model, DRAWN, "y", NEW, training=OLD)
+    np.testing.assert_allclose(means(pred), np.outer(W[:, 1], NEW.u), atol=1e-4)
+
+
+def test_labels_that_are_all_alike_are_no_column():
+    old, new = OLD.assign(home=1), NEW.assign(home=[0, 1, 0, 1])
+    with pm.Model() as model:
+        w = pm.Normal("w", shape=3)
+        pm.Bernoulli("won", logit_p=w[0] * old.home + w[1] * old.u, observed=np.ones(N))
+    with pytest.warns(bd.DecisionWarning, match="takes that column's new values"):
+        pred = bd.predict_proba(model, DRAWN, "won", new, training=old)
+    np.testing.assert_allclose(flat(pred.probability)[..., 1], special.expit(W[:, :2] @ new[["home", "u"]].values.T))

@@ -4,9 +4,13 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 import pymc as pm
+from pymc.distributions.shape_utils import change_dist_size
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import HasInnerGraph
 from pytensor.tensor.type import TensorType
+
+from bayes_decisions.inference.engine import Lowering, Term, Tracer
+from bayes_decisions.inference.model import symbolic
 
 Dims = tuple[str | None, ...] | None
 
@@ -88,6 +92,20 @@ def parts_of(model: Any) -> list[Any]:
     """All the formulas of a model: its variables, and their observed values."""
     values = [model.rvs_to_values[rv] for rv in model.observed_RVs]
     return [*model.basic_RVs, *model.deterministics, *model.potentials, *values]
+
+
+def resized(variable: Any, shape: tuple[int, ...], name: str) -> Any:
+    """A new random variable with the distribution of `variable`, whose values have `shape`."""
+    with symbolic.without_compiling():
+        variable = change_dist_size(variable, shape[: len(shape) - variable.owner.op.ndim_supp])
+    variable.name = name
+    return variable
+
+
+def evaluated(formula: Any) -> Any:
+    """The value of a formula of data alone."""
+    term = Lowering(Tracer(), lambda _: None)(formula)
+    return term.spec if isinstance(term, Term) else term
 
 
 def unused_name(model: Any, name: str, taken: Collection[str] = ()) -> str:

@@ -30,8 +30,9 @@ def check_potentials(graph: ModelGraph, programs: Sequence[Program]) -> None:
         if (found := sorted(reads & per_row)) or _has_rows_of_data(graph, name, reads):
             raise ModelError(
                 f"the Potential {name!r} reads {listing(found) if found else 'data with a value for each row'}, "
-                "and a Potential is not known to be a density of one row. Write it as an observed variable: "
-                "pm.CustomDist(name, ..., logp=..., observed=...)."
+                "and a Potential is not known to be a density of one row. If it is the likelihood of censored rows, "
+                "pass training= a table of all the rows, with the flag and the times as the model has them. Otherwise "
+                "write it as an observed variable, pm.CustomDist(name, ..., logp=..., observed=...); the draws hold."
             )
 
 

@@ -87,7 +87,9 @@ def bind_rows(
         if name in given and name not in map(graph.slot, data.columns or ()):
             groups.warn_of_labels(name, arrays[name])
         if name in given or name in may_be_missing or (imputed := _imputed(graph, name)) is None:
-            rows.per_row[name] = _checked(graph, name, values, labels, name in may_be_missing)[None, None]
+            was_fitted = name not in given and name in graph.data and name in (data.columns or ())
+            gaps = name in may_be_missing or was_fitted
+            rows.per_row[name] = _checked(graph, name, values, labels, gaps)[None, None]
         else:
             rows.per_row[name] = np.moveaxis(imputed, row_axes[name] + 1, 1)[None]
     for name in set(needed).intersection(row_axes, graph.free):
@@ -115,6 +117,18 @@ def warn_of_redrawn(graph: ModelGraph, data: NewData, rows: Rows, names: Sequenc
             f"the {rows.size} rows are as many as the training rows, but are taken as new, so {listing(names)} are "
             f"drawn anew and lose what was learnt about each row. {remedy}"
         )
+    elif is_unlabelled(rows.labels) and _gives_only_columns(graph, data):
+        warn(
+            f"the result is for one new row of {rows.dim!r}, with {listing(names)} drawn anew, since {listing(data)} "
+            f"has no value for each row. {remedy}"
+        )
+
+
+def _gives_only_columns(graph: ModelGraph, data: NewData) -> bool:
+    """Whether `data` has values along another axis of the target, and none along its rows."""
+    slots, lengths = list(map(graph.slot, data)), set(graph.training(graph.target).shape[1:])
+    has_columns = any(lengths.intersection(graph.training(slot).shape) for slot in slots)
+    return has_columns and all(graph.row_axis(slot) is None for slot in slots)
 
 
 def place_of(labels: pd.Index, wrong: np.ndarray) -> str:
@@ -217,7 +231,7 @@ def check_plain_arrays(data: NewData, programs: Sequence[Program], changes: bool
     arrays = [array for program in programs for array in program.constants.values()]
     if not arrays or (data.keeps_values and not ((data or changes) and data.columns is not None)):
         return
-    found = f"the model uses a plain array of shape {arrays[0].shape}, {first_values(arrays[0])},"
+    found = f"the model uses a plain array, {first_values(arrays[0])},"
     if data.columns is None:
         raise ModelError(
             f"{found} with a value for each training row, which has no density and which new rows cannot replace. "
@@ -226,7 +240,8 @@ def check_plain_arrays(data: NewData, programs: Sequence[Program], changes: bool
         )
     raise ModelError(
         f"{found} which is in no column of training, so its new values are unknown. If it was computed first, as "
-        "codes, a square or a standardised value are, add it as a column to training and to data."
+        "codes, a square or a standardised value are, add it as a column to training and to data, with the same "
+        "codes, means and scales in both."
     )
 
 
@@ -284,10 +299,12 @@ def _lacking(graph: ModelGraph, data: NewData, slots: list[str], has_features: b
     near = [(name, suggestion(name, data.ignored)) for name in names]
     misses = "".join(f" For {name!r}:{text.replace(' Did', ' did')}" for name, text in near if text)
     has = [*((data.columns or {}).get(name, name) for name in data), *data.ignored]
+    by_table = " If it was built from other columns, pass the training table as training=."
     return InputError(
         f"data lacks {listing(names)}, which the model needs for each row; it has {listing(has)}.{misses} Add the "
-        f"new rows{'; for a feature that was not measured, give NaN' * has_features}. To change some values of "
-        "the training rows and keep the others, pass same_rows=True."
+        f"new rows{'; for a feature that was not measured, give NaN' * has_features}."
+        f"{by_table * (bool(data.ignored) and data.columns is None)} To change some values of the training rows and "
+        "keep the others, pass same_rows=True."
     )
 
 

@@ -6,9 +6,17 @@ from typing import Any
 
 from bayes_decisions.errors import InputError
 from bayes_decisions.inference.model import symbolic
+from bayes_decisions.inference.model.coded_columns import with_codes
 from bayes_decisions.inference.model.new_data import NewData, read_data, read_table
-from bayes_decisions.inference.model.split_rows import without_imputation, without_mask, without_minibatches
+from bayes_decisions.inference.model.split_rows import (
+    without_filled_gaps,
+    without_fitted_rows,
+    without_imputation,
+    without_mask,
+    without_minibatches,
+)
 from bayes_decisions.inference.model.training_columns import in_training_order, name_arrays, warn_of_unread_changes
+from bayes_decisions.inference.model.turning import with_rows_first
 from bayes_decisions.inference.model.variables import check_is_model, full_name
 
 
@@ -38,6 +46,7 @@ def prepare(
     training: Any = None,
     same_rows: Any = None,
     actions: Any = None,
+    coords: Any = None,
 ) -> Prepared:
     """Read the arguments that say which rows are meant. With `targets` None, all observed variables are unknown."""
     check_is_model(model)
@@ -49,6 +58,7 @@ def prepare(
         model = without_mask(model, name, keep_rows=data is None and training is None and same_rows is None)
     if training is not None:
         training = read_table(training, "training")
+        training, table, actions = with_codes(model, training, table, actions, names, coords)
         table, keys = in_training_order(table, training), actions if isinstance(actions, Mapping) else ()
         model, columns = name_arrays(model, training, table, keys, names, data is None or same_rows is True)
     new = read_data(
@@ -64,7 +74,10 @@ def prepare(
         warn_of_unread_changes(table, training, [key for key in new.ignored if key not in (columns or {}).values()])
     if isinstance(actions, Mapping):
         actions = {_action_name(scope, key, columns, training): values for key, values in actions.items()}
-    return Prepared(model, names, new, actions)
+    model = without_filled_gaps(model, [*new, *(actions if isinstance(actions, Mapping) else ())])
+    for name in names:
+        model = with_rows_first(model, name, new, coords)
+    return Prepared(without_fitted_rows(model, names), names, new, actions)
 
 
 def _with_their_data(model: Any, targets: Sequence[str]) -> set[str]:

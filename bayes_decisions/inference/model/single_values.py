@@ -10,9 +10,8 @@ from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import ancestors
 
 from bayes_decisions.errors import ModelError, listing
-from bayes_decisions.inference.model.copying import copy_model
+from bayes_decisions.inference.model.copying import copy_model, resized
 from bayes_decisions.inference.model.posterior import Axis, Posterior
-from bayes_decisions.inference.model.split_rows import resized
 from bayes_decisions.inference.model.target_values import MOST_STATES
 
 

@@ -1,10 +1,10 @@
 """Variables whose rows a model splits up to fit them, written again over all their rows.
 
-Minibatches, imputation and the masks of a survival model change how the posterior is found. They do not change
-the distribution of a row.
+Minibatches, imputation, the masks of a survival model and a likelihood in a Potential change how the posterior is
+found. They do not change the distribution of a row.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,6 @@ import pytensor
 import pytensor.tensor as pt
 from pymc.data import MinibatchOp
 from pymc.distributions.distribution import PartialObservedRV
-from pymc.distributions.shape_utils import change_dist_size
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import ancestors
@@ -22,28 +21,25 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.type import TensorType
 
 from bayes_decisions.errors import ModelError
-from bayes_decisions.inference.engine import Lowering, Term, Tracer
 from bayes_decisions.inference.model import symbolic
-from bayes_decisions.inference.model.copying import Rewriter, copy_model, parts_of
-
-#: PyTensor 2 has a further operation for an index that is one vector.
-_GATHERS = (subtensor.AdvancedSubtensor, getattr(subtensor, "AdvancedSubtensor1", subtensor.AdvancedSubtensor))
+from bayes_decisions.inference.model.copying import Rewriter, copy_model, evaluated, parts_of, resized
+from bayes_decisions.inference.model.symbolic import GATHERS, SCATTERS, is_from
 
 
 def without_minibatches(model: Any) -> Any:
     """`model` on all its rows, with no ``pm.Minibatch`` and no ``total_size``."""
     root, replacements = model.root, {}
     for variable in ancestors(parts_of(root)):
-        if _is(variable, MinibatchOp) and isinstance(variable.type, TensorType):
+        if is_from(variable, MinibatchOp) and isinstance(variable.type, TensorType):
             replacements[variable] = variable.owner.inputs[variable.index]
-    scaled = [rv for rv in root.basic_RVs if _is(rv, MinibatchRandomVariable)]
+    scaled = [rv for rv in root.basic_RVs if is_from(rv, MinibatchRandomVariable)]
     if not replacements and not scaled:
         return model
     for rv in root.observed_RVs:
         whole, value = Rewriter(replacements), root.rvs_to_values[rv]
         if whole(value) is not value:
             unscaled = rv.owner.inputs[0] if rv in scaled else rv
-            replacements[rv] = resized(whole(unscaled), _evaluated(whole(value)).shape, rv.name)
+            replacements[rv] = resized(whole(unscaled), evaluated(whole(value)).shape, rv.name)
     for rv in scaled:
         if rv not in replacements:
             replacements[rv] = symbolic.substitute(rv.owner.inputs[0], {x: x for x in rv.owner.inputs[0].owner.inputs})
@@ -57,7 +53,7 @@ def without_imputation(model: Any) -> Any:
         root = model.root
         known, unknown = (root.named_vars.get(f"{joined.name}_{half}") for half in ("observed", "unobserved"))
         update = joined.owner and joined.owner.inputs[0]
-        if known in root.observed_RVs and unknown in root.free_RVs and _is(update, subtensor.AdvancedIncSubtensor):
+        if known in root.observed_RVs and unknown in root.free_RVs and is_from(update, subtensor.AdvancedIncSubtensor):
             return without_imputation(_rejoined(root, joined, known, unknown))
     return model
 
@@ -72,10 +68,10 @@ def _rejoined(model: Any, joined: Any, known: Any, unknown: Any) -> Any:
         )
     masks = map(symbolic.value_of, ancestors(joined.owner.inputs[0].owner.inputs[2:]))
     mask = next(mask for mask in masks if mask is not None and mask.dtype == bool)
-    seen = _evaluated(model.rvs_to_values[known])
+    seen = evaluated(model.rvs_to_values[known])
     values = np.full(mask.shape + seen.shape[1:], np.nan)
     values[mask] = seen
-    if _is(known, PartialObservedRV):
+    if is_from(known, PartialObservedRV):
         variable = known.owner.inputs[0]
     else:
         op = known.owner.op
@@ -93,8 +89,46 @@ def _rejoined(model: Any, joined: Any, known: Any, unknown: Any) -> Any:
 
 def _unmasked(parameter: Any) -> Any:
     """A parameter of the known half of a variable, before PyMC picked the known cells from it."""
-    picked = parameter.owner.inputs[0] if _is(parameter, DimShuffle) else parameter
-    return picked.owner.inputs[0] if _is(picked, (subtensor.Subtensor, *_GATHERS)) else parameter
+    picked = parameter.owner.inputs[0] if is_from(parameter, DimShuffle) else parameter
+    return picked.owner.inputs[0] if is_from(picked, (subtensor.Subtensor, *GATHERS)) else parameter
+
+
+def without_filled_gaps(model: Any, changed: Collection[str]) -> Any:
+    """`model`, where `changed` data are read as they are, not with ``pt.set_subtensor(x[gaps], x_mis)`` at old NaNs."""
+    root, replacements = model.root, {}
+    for full in ancestors(parts_of(root)):
+        if not is_from(full, SCATTERS) or not full.owner.op.set_instead_of_inc:
+            continue
+        base, filling, *index = full.owner.inputs
+        names = {data.name for data in ancestors([base]) if data in root.data_vars}
+        if not names or names.difference(changed) or not set(root.basic_RVs).isdisjoint(ancestors([base, *index])):
+            continue
+        gaps = np.isnan(evaluated(base))
+        filled = full.owner.op(pt.zeros(gaps.shape), pt.ones((1,) * filling.ndim), *index)
+        if gaps.any() and np.array_equal(evaluated(filled), gaps):
+            replacements[full] = base
+    return copy_model(root, replacements) if replacements else model
+
+
+def without_fitted_rows(model: Any, targets: Collection[str]) -> Any:
+    """`model`, where a Potential that is the likelihood of the training rows only marks its parameters as fitted.
+
+    It is known by reading the data of the `targets`, but no target and no observed variable. An observed target is
+    left as it is, since the Potential could have a copy of its values.
+    """
+    root = model.root
+    wanted = [root.named_vars[name] for name in targets if name in root.named_vars]
+    if not set(wanted).isdisjoint([*root.observed_RVs, *root.potentials]):
+        return model
+    rows = {data for data in ancestors(wanted) if data in root.data_vars and data.ndim}
+    seen = {symbolic.strip_casts(root.rvs_to_values[rv]) for rv in root.observed_RVs}
+    unknown, replacements = {*root.observed_RVs, *seen, *set(wanted).intersection(root.free_RVs)}, {}
+    for potential in root.potentials:
+        reads = set(ancestors([potential]))
+        if reads & rows and not reads & unknown:
+            parameters = [symbolic.tensor_of(rv).sum() for rv in root.free_RVs if rv in reads]
+            replacements[potential] = sum(parameters, start=pt.zeros(()))
+    return copy_model(root, replacements) if replacements else model
 
 
 def without_mask(model: Any, target: str, keep_rows: bool) -> Any:
@@ -111,7 +145,7 @@ def without_mask(model: Any, target: str, keep_rows: bool) -> Any:
     picks = _picks(root, [rv, value], others)
     if not picks or rv in ancestors([*others, *root.potentials]):
         return model
-    seen = _evaluated(value)
+    seen = evaluated(value)
     for rows, size in picks.values():
         same = {pick: pick.owner.inputs[0] for pick, (own, _) in picks.items() if np.array_equal(own, rows)}
         rest = {potential.name: _other_rows(root, potential, rows) for potential in root.potentials}
@@ -142,17 +176,17 @@ def _parameters(rv: Any) -> list[Any]:
 def _picks(model: Any, formulas: list[Any], stop: Iterable[Any]) -> dict[Any, tuple[np.ndarray, int]]:
     """Each ``x[mask]`` or ``x[ascending positions]`` that data decide: its positions, and the mask's length or 0."""
     picks = {}
-    for pick in (variable for variable in ancestors(formulas, stop) if _is(variable, _GATHERS)):
+    for pick in (variable for variable in ancestors(formulas, stop) if is_from(variable, GATHERS)):
         base, index, *more = pick.owner.inputs
-        index = index.owner.inputs[0] if _is(index, Nonzero) else index
+        index = index.owner.inputs[0] if is_from(index, Nonzero) else index
         first, *later = getattr(pick.owner.op, "idx_list", None) or [0]
         if isinstance(first, slice) or getattr(index, "ndim", 0) != 1:
             continue
         if not set(model.basic_RVs).isdisjoint(ancestors([index, *more])):
             continue
-        if not all(isinstance(part, slice) and part == slice(None) for part in (*later, *map(_evaluated, more))):
+        if not all(isinstance(part, slice) and part == slice(None) for part in (*later, *map(evaluated, more))):
             continue
-        rows = _evaluated(index)
+        rows = evaluated(index)
         if rows.dtype == bool:
             picks[pick] = np.flatnonzero(rows), len(rows)
         elif len(rows) and (np.diff(rows) > 0).all() and _data_shapes([base], model.basic_RVs):
@@ -180,21 +214,3 @@ def _data_shapes(formulas: list[Any], stop: Iterable[Any]) -> list[tuple[int, ..
 
 def _has_rows(formulas: list[Any], stop: Iterable[Any], size: int) -> bool:
     return any(size in shape for shape in _data_shapes(formulas, stop))
-
-
-def resized(variable: Any, shape: tuple[int, ...], name: str) -> Any:
-    """A new random variable with the distribution of `variable`, whose values have `shape`."""
-    with symbolic.without_compiling():
-        variable = change_dist_size(variable, shape[: len(shape) - variable.owner.op.ndim_supp])
-    variable.name = name
-    return variable
-
-
-def _is(variable: Any, kinds: Any) -> bool:
-    return isinstance(getattr(getattr(variable, "owner", None), "op", None), kinds)
-
-
-def _evaluated(formula: Any) -> Any:
-    """The value of a formula of data alone."""
-    term = Lowering(Tracer(), lambda _: None)(formula)
-    return term.spec if isinstance(term, Term) else term

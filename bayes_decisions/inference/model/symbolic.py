@@ -12,10 +12,15 @@ from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Apply, Constant
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.scalar.basic import Cast, Identity, Second
+from pytensor.tensor import subtensor
 from pytensor.tensor.shape import Shape, Shape_i
 
 #: PyTensor's settings are the whole process's, so threads must take turns to change and restore them.
 _settings = threading.RLock()
+
+#: Reading and writing by an array of indices. PyTensor 2 has further operations for an index that is one vector.
+GATHERS = (subtensor.AdvancedSubtensor, getattr(subtensor, "AdvancedSubtensor1", subtensor.AdvancedSubtensor))
+SCATTERS = (subtensor.AdvancedIncSubtensor, getattr(subtensor, "AdvancedIncSubtensor1", subtensor.AdvancedIncSubtensor))
 
 
 @contextmanager
@@ -57,6 +62,11 @@ def roots_read(variables: Iterable[Any], stop: Iterable[Any] = ()) -> set[Any]:
         elif not isinstance(top.owner.op, Shape | Shape_i):
             pending.extend(top.owner.inputs)
     return roots
+
+
+def is_from(variable: Any, kinds: Any) -> bool:
+    """Whether `variable` is the result of an operation of these `kinds`."""
+    return isinstance(getattr(getattr(variable, "owner", None), "op", None), kinds)
 
 
 def strip_casts(variable: Any) -> Any:

@@ -84,7 +84,7 @@ def _own_rows(model: Any, arrays: dict[Any, np.ndarray], targets: Collection[str
     values = [symbolic.value_of(root.rvs_to_values[rv]) for rv in root.observed_RVs if rv.name in targets]
     if len(values) != 1 or (seen := values[0]) is None or not seen.ndim or len(seen) in lengths:
         return model, arrays
-    for mask in (mask for column in arrays.values() if column.ndim == 1 for mask in _masks(column)):
+    for mask in (mask for column in arrays.values() if column.ndim == 1 for mask in _masks(column, seen)):
         if mask.sum() != len(seen):
             continue
         own = {key: values[mask] if len(values) == len(mask) else values for key, values in arrays.items()}
@@ -95,10 +95,10 @@ def _own_rows(model: Any, arrays: dict[Any, np.ndarray], targets: Collection[str
     return model, arrays
 
 
-def _masks(column: np.ndarray) -> list[np.ndarray]:
-    """The ways in which a column splits the rows: by its two values, or by its gaps."""
+def _masks(column: np.ndarray, seen: np.ndarray) -> list[np.ndarray]:
+    """The ways in which a column splits the rows: by its two values, its gaps, or its values that were `seen`."""
     known, values = ~np.isnan(column), np.unique(column)
-    return [column == value for value in values] if len(values) == 2 and known.all() else [known]
+    return [column == value for value in values] if len(values) == 2 and known.all() else [known, np.isin(column, seen)]
 
 
 def _is_given_only(model: Any, potential: Any, table: _Table, size: int) -> bool:
@@ -127,7 +127,8 @@ class _Matcher:
         self._named = {full_name(model, key) for key in (*data, *actions)}
         self._labels = [model.root.rvs_to_values[rv] for rv in model.root.observed_RVs if rv.name in targets]
         labels = [symbolic.value_of(symbolic.strip_casts(value)) for value in self._labels]
-        self._label_sources = [source for values in labels if values is not None for source in table.find(values)]
+        labels = [values for values in labels if values is not None and len(np.unique(values)) > 1]
+        self._label_sources = [source for values in labels for source in table.find(values)]
         #: The ``pm.Data`` of each entry that the model reads.
         self.variables: dict[Any, Any] = {}
         self._added: dict[Any, Dims] = {}
@@ -143,8 +144,10 @@ class _Matcher:
         # The target's values need a name only where the model also reads them, as in mu[y].
         for root in ancestors(self._labels):
             values = symbolic.value_of(root)
-            found = [] if values is None or root in own else self._table.find(values)
-            if any(source.key in self.variables for source in found):
+            if values is None or root in own:
+                continue
+            found = self._table.find(values)
+            if any(source.key in self.variables for source in found) and not _is_same_in_every_row(values):
                 replacements[root] = self._formula(root)
         for variable in own:
             self._check_name(variable, variable in replacements)
@@ -223,7 +226,18 @@ class _Matcher:
                     "of training, whose new values differ. If the model uses only one, drop the other from "
                     "training; if both, make each a pm.Data with the name of its column."
                 )
+        is_filler = root not in self._model.data_vars and ((values == 0).all() or (values == 1).all())
+        if is_filler and self._differs(changed[0], values.flat[0]):
+            warn(
+                f"an array in the model is {values.flat[0]} in every training row, as {_called(changed[0])} is, so it "
+                "takes that column's new values. If the model does not read the column, drop it from training."
+            )
         return changed[0]
+
+    def _differs(self, source: _Source, old: Any) -> bool:
+        """Whether the call changes an entry that was `old` in every row."""
+        new = self._new_values(source)
+        return source.key in self._actions or new is None or bool((new != old).any())
 
     def _change_alike(self, first: _Source, second: _Source) -> bool:
         if first.key in self._actions or second.key in self._actions:
@@ -255,8 +269,7 @@ class _Matcher:
     def _kept(self, column: np.ndarray, like: Any) -> Any:
         """A column that is the same in every row, such as an intercept's."""
         for source in self._table.find(column):
-            new = self._new_values(source)
-            if source.key in self._actions or new is None or (new != column[0]).any():
+            if self._differs(source, column[0]):
                 warn(
                     f"a column of a matrix in the model is {column[0]} in every training row, as {_called(source)} is. "
                     f"It stays {column[0]}, whatever the new values of {_called(source)}."

@@ -33,7 +33,12 @@ def check_target(model: Any, name: Any) -> None:
     if name in [variable.name for variable in model.deterministics]:
         raise ModelError(
             f"the target {name!r} is a Deterministic, so it has no density of its own. For its values in new rows, "
-            "use predict_outcomes; for class probabilities, name the random variable that it is computed from."
+            "use predict_outcomes; for class probabilities, name a random variable that is computed from it."
+        )
+    if name in [variable.name for variable in model.potentials]:
+        raise ModelError(
+            f"the target {name!r} is a Potential, which has no values to predict. Add a variable with the "
+            "distribution that it stands for, such as pm.Bernoulli('label', p), after sampling, and name that."
         )
     if name not in known:
         raise InputError(

@@ -1,0 +1,123 @@
+"""Columns of ``training`` that hold group labels, where the model indexes by their positions in its coords."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.elemwise import DimShuffle
+
+from bayes_decisions.errors import InputError, listing, plain, suggestion
+from bayes_decisions.inference.model import symbolic
+from bayes_decisions.inference.model.data_values import numbers_in
+
+
+@dataclass(frozen=True)
+class _Coding:
+    """The groups that the codes of a column refer to: in training, and in the call."""
+
+    dim: str
+    known: pd.Index
+    asked: pd.Index
+    is_target: bool
+
+    def encode(self, value: Any, where: str) -> Any:
+        """New labels as codes, in the same kind of container. Among labels that are text, a number is a code."""
+        if self.is_target:
+            return value
+        cells = _cells(value)
+        codes = self.asked.get_indexer(cells)
+        if (unknown := (codes < 0) & ~cells.isna()).any():
+            if numbers_in(value) is not None and self.asked.inferred_type == "string":
+                return value
+            label = plain(cells[unknown][0])
+            raise InputError(
+                f"{where} has {label!r}, but the groups are {listing(self.asked)}.{suggestion(label, self.asked)} "
+                f"A new group must be listed in coords[{self.dim!r}]."
+            )
+        codes = (np.where(codes < 0, np.nan, codes) if cells.hasnans else codes).reshape(np.shape(value))
+        if isinstance(value, xr.DataArray):
+            return value.copy(data=codes)
+        return pd.Series(codes, value.index) if isinstance(value, pd.Series) else codes
+
+    def encode_options(self, options: Any, where: str) -> Any:
+        """An entry of ``actions``, with the labels that it has."""
+        if isinstance(options, str | set | frozenset) or not isinstance(options, Iterable):
+            return options
+        labelled = options if isinstance(options, Mapping) else {plain(label): label for label in _cells(options)}
+        return {label: self.encode(value, where) for label, value in labelled.items()}
+
+
+def with_codes(
+    model: Any, training: Any, data: Any, actions: Any, targets: Collection[str], coords: Any
+) -> tuple[Any, Any, Any]:
+    """`training`, `data` and `actions`, with the model's codes in the place of group labels."""
+    codings = _find_codings(model, training, targets, coords)
+    training = _with(training, {key: own.known.get_indexer(_cells(training[key])) for key, own in codings.items()})
+    data = _with(data, {key: own.encode(data[key], f"data[{key!r}]") for key, own in codings.items() if key in data})
+    if isinstance(actions, Mapping):
+        actions = dict(actions)
+        for key in codings.keys() & actions.keys():
+            actions[key] = codings[key].encode_options(actions[key], f"actions[{key!r}]")
+    return training, data, actions
+
+
+def _find_codings(model: Any, training: Any, targets: Collection[str], coords: Any) -> dict[Any, _Coding]:
+    """The columns for which ``labels[codes] == column``, for the labels of a dim and an index array of the model.
+
+    A column that the model reads as it is, and codes that are a column themselves, need no translation. Codes that
+    the model also computes with, as in a trend, could not follow a change of `coords`.
+    """
+    model = model.root
+    indices, others = _arrays_by_use(model)
+    values = [model.rvs_to_values[rv] for rv in model.observed_RVs if rv.name in targets]
+    labels = [symbolic.value_of(symbolic.strip_casts(value)) for value in values]
+    numbers = {key: numbers_in(training[key]) for key in training}
+    indices = [codes for codes in indices if not _is_among(codes, [*others, *numbers.values()])]
+    dims = {dim: pd.Index(list(own)) for dim, own in model.coords.items() if own is not None and indices}
+    asked = coords if isinstance(coords, Mapping) else {}
+    found = {}
+    for key in training:
+        column = training[key]
+        if not dims or getattr(column, "ndim", 1) != 1 or _is_among(numbers[key], others):
+            continue
+        fits, cells = [], _cells(column)
+        for dim, known in dims.items():
+            new = _cells(asked[dim]) if dim in asked else known
+            if known.is_unique and new.is_unique and (codes := known.get_indexer(cells)).min(initial=0) >= 0:
+                fits += [_Coding(dim, known, new, _is_among(codes, labels))] * _is_among(codes, indices)
+        if fits and all(coding.asked.equals(fits[0].asked) for coding in fits):
+            found[key] = fits[0]
+    return found
+
+
+def _with(table: Any, columns: Mapping[Any, Any]) -> Any:
+    table = table.copy() if columns else table
+    for key, values in columns.items():
+        table[key] = values
+    return table
+
+
+def _arrays_by_use(model: Any) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """The whole numbers that the model indexes with, and the arrays that it reads in any other way."""
+    formulas = [*model.basic_RVs, *model.deterministics, *model.potentials]
+    gathers = [variable for variable in ancestors(formulas) if symbolic.is_from(variable, symbolic.GATHERS)]
+    indices = []
+    for index in (index for gather in gathers for index in gather.owner.inputs[1:]):
+        while symbolic.is_from(index := symbolic.strip_casts(index), DimShuffle):
+            index = index.owner.inputs[0]
+        if (codes := symbolic.value_of(index)) is not None and codes.size > 1 and codes.dtype.kind in "iu":
+            indices.append(codes.squeeze())
+    read = symbolic.roots_read([*formulas, *(gather.owner.inputs[0] for gather in gathers)], stop=gathers)
+    return indices, [values.squeeze() for values in map(symbolic.value_of, read) if values is not None]
+
+
+def _cells(value: Any) -> pd.Index:
+    return pd.Index(np.asarray(value, dtype=None if hasattr(value, "dtype") else object).ravel()).infer_objects()
+
+
+def _is_among(values: np.ndarray | None, arrays: Iterable[np.ndarray | None]) -> bool:
+    return values is not None and any(array is not None and np.array_equal(values, array) for array in arrays)

@@ -1,0 +1,86 @@
+"""With ``training=``, a column of group labels stands for the codes that the model was given."""
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+from scipy import stats
+
+import bayes_decisions as bd
+from tests.inference.by_hand import DRAWS, assert_bayes, means, posterior
+
+rng = np.random.default_rng(21)
+N = 12
+CODES, X = np.arange(N) % 3, rng.normal(size=N)
+A, B = rng.normal(size=(DRAWS, 3)), rng.normal(size=DRAWS)
+DRAWN = posterior(a=A, b=B)
+TEXT = np.array(["west", "east", "north"])
+LABELS = {"text": TEXT, "numbers": np.array([2, 1, 7]), "dates": pd.date_range("2020", periods=3)[::-1]}
+
+
+def shops(labels=TEXT, wrap=None, trend=False):
+    with pm.Model(coords={"shop": labels}) as model:
+        codes = pm.Data(wrap, CODES) if wrap else CODES
+        slope = pm.Normal("b")
+        pm.Normal("y", pm.Normal("a", slope, 1e-9, dims="shop")[codes] + slope * (codes if trend else X), observed=-X)
+    return model, pd.DataFrame({"at": labels[CODES], "x": X})
+
+
+@pytest.mark.parametrize("wrap", [None, "at", "at_idx"])
+@pytest.mark.parametrize("kind", LABELS)
+def test_new_rows_name_their_groups_by_label(kind, wrap):
+    model, old = shops(LABELS[kind], wrap)
+    new = pd.DataFrame({"at": LABELS[kind][[1, 0, 1]], "x": [0, 1, 2]}, index=list("pqr"))
+    kept = old.copy(), new.copy()
+    for data in (new, new.astype({"at": "category"}), dict(new), {"at": list(new["at"]), "x": new.x}):
+        pred = bd.predict_outcomes(model, DRAWN, "y", data, training=old)
+        np.testing.assert_allclose(means(pred), A[:, [1, 0, 1]] + np.outer(B, new.x), atol=1e-4)
+    assert set(pred.attrs["matches"].split(", ")) == {"at", "x"}
+    assert old.equals(kept[0])
+    assert new.equals(kept[1])
+
+
+def test_a_new_group_must_be_listed():
+    model, old = shops()
+    new = {"at": ["south", "north"], "x": 0}
+    with pytest.raises(bd.InputError, match=r"'south'.*listed in coords\['shop'\]"):
+        bd.predict_outcomes(model, DRAWN, "y", new, training=old)
+    pred = bd.predict_outcomes(model, DRAWN, "y", new, training=old, coords={"shop": ["north", "south"]})
+    np.testing.assert_allclose(means(pred), np.c_[B, A[:, 2]], atol=1e-4)
+
+
+def test_an_unknown_number_is_no_position_and_a_gap_is_missing():
+    model, old = shops(LABELS["numbers"])
+    with pytest.raises(bd.InputError, match=r"has 0, but the groups are \[2, 1, 7\]"):
+        bd.predict_outcomes(model, DRAWN, "y", {"at": [0], "x": 0}, training=old)
+    with pytest.raises(bd.InputError, match=r"missing \(NaN\) in row 1"):
+        bd.predict_outcomes(model, DRAWN, "y", {"at": [7, None], "x": 0}, training=old)
+
+
+def test_a_group_as_an_action():
+    model, old = shops(LABELS["numbers"])
+    pred = bd.predict_outcomes(model, DRAWN, "y", {"x": [0]}, training=old, actions={"at": [7, 1]})
+    assert pred.action.values.tolist() == [7, 1]
+    np.testing.assert_allclose(means(pred)[:, 0], A[:, [2, 1]], atol=1e-4)
+
+
+def test_codes_that_are_also_a_number_are_not_translated():
+    model, old = shops(trend=True)
+    with pytest.raises(bd.ModelError, match="no column of training"):
+        bd.predict_outcomes(model, DRAWN, "y", old[:2], training=old)
+
+
+def test_a_column_of_codes_goes_before_the_labels():
+    model, old = shops()
+    old["code"] = CODES
+    pred = bd.predict_outcomes(model, DRAWN, "y", old[:1].assign(code=2, x=0), training=old)
+    np.testing.assert_allclose(means(pred), A[:, 2:], atol=1e-4)
+
+
+def test_classes_that_are_text():
+    with pm.Model(coords={"class": TEXT}) as model:
+        pm.Categorical("kind", np.ones(3) / 3, observed=CODES)
+        pm.Normal("x", pm.Normal("a", dims="class")[CODES], observed=X)
+    old, new = pd.DataFrame({"kind": TEXT[CODES], "x": X}), pd.DataFrame({"kind": "?", "x": [0.5, 2]})
+    pred = bd.predict_proba(model, DRAWN, "kind", new, training=old)
+    assert_bayes(pred, lambda d, k: stats.norm.logpdf(new.x, A[d, k]) - np.log(3), range(3))
