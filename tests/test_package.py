@@ -46,4 +46,4 @@ def test_a_public_name_has_a_docstring_and_a_current_reference_entry(name):
     page = (Path(__file__).parents[1] / "docs" / "reference.md").read_text(encoding="utf-8")
     (entry,) = re.findall(rf"^\| `{name}(\(.*?\))?` \|", page, re.MULTILINE)
     if entry or inspect.isfunction(public):
-        assert re.findall(r"(?:\(|, )(\w+)", entry) == list(inspect.signature(public).parameters)
+        assert re.findall(r"(?:\(|, )([a-z_]\w*)", entry) == list(inspect.signature(public).parameters)

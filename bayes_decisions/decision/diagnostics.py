@@ -9,7 +9,7 @@ import xarray as xr
 from bayes_decisions.decision.problem import Problem
 from bayes_decisions.decision.reject import REASONS
 from bayes_decisions.inputs.checks import SUM_TOLERANCE, first_bad
-from bayes_decisions.inputs.names import STATE
+from bayes_decisions.inputs.names import MODEL, STACKED, STATE
 from bayes_decisions.inputs.states import may_count_from_one
 from bayes_decisions.losses.matrix import MatrixLosses
 
@@ -42,6 +42,7 @@ def field_doubts(problem: Problem, fields: Fields) -> list[str]:
         _infeasible,
         _idle_cost,
         _on_a_bound,
+        _models_as_cases,
     )
     return [message for check in checks if (message := check(problem, fields))]
 
@@ -143,6 +144,16 @@ def _idle_cost(problem: Problem, fields: Fields) -> str:
     return (
         "Reject's cost can never fire: some action's loss is no higher, whatever happens. cost= is the whole loss of a "
         "rejected case. For what an expert charges on top of acting best, as beside profits, use Reject(fee=...)."
+    )
+
+
+def _models_as_cases(problem: Problem, fields: Fields) -> str:
+    layout = problem.layout
+    if MODEL not in layout.total_dims or MODEL not in layout.coords or STACKED not in layout.coords[MODEL].attrs:
+        return ""
+    return (
+        "The stacked models count as more cases, so totals and capacities run across them. Pass sweep_dims='model' "
+        "to compare the models, or give stack_models weights to mix them."
     )
 
 

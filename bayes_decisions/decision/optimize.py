@@ -13,6 +13,7 @@ from bayes_decisions.compute.layout import Layout
 from bayes_decisions.decision.fields import assess
 from bayes_decisions.decision.optimum import Optimum, without_action
 from bayes_decisions.decision.options import Options, one_of
+from bayes_decisions.decision.other_models import keeping_base
 from bayes_decisions.decision.problem import Problem
 from bayes_decisions.decision.read_problem import Reading, is_built_in
 from bayes_decisions.decision.reject import Reject
@@ -141,6 +142,7 @@ def optimize(
         key: layout.label(layout.over_cases(end), name=key)
         for key, end in {"lower_bound": low, "upper_bound": high}.items()
     }
+    found |= keeping_base(problem, rules, found)
     return conclude(Optimum, problem, rules, assessed | found)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_decisions.decision.diagnostics import count_cases
+from bayes_decisions.decision.model_sentences import model_sentences
 from bayes_decisions.decision.record import Record
 from bayes_decisions.decision.tables import case_index, summary
 from bayes_decisions.errors import plain
@@ -110,7 +111,7 @@ def _rejections(record: Record, name: str) -> list[str]:
 
 def remarks(record: Record) -> list[str]:
     """What a careful reader would want pointed out."""
-    fields, actions, lines = record.fields, record.description.actions, []
+    fields, actions, lines = record.fields, record.description.actions, model_sentences(record, figures)
     if record.rules.criterion is not None:
         lines.append(f"Actions are chosen by {record.rules.criterion!r}, which is in score, as a loss.")
     if "prob_best" in fields and record.description.sample_dims:
@@ -261,6 +262,8 @@ def _choices(record: Record) -> list[str]:
             line += f" It is best in {_share(row['prob_best'])} of the draws, and knowing the parameters would be worth"
             line += f" {figures(row['evpi'])[0]}."
         lines.append(line + (f" The case is rejected ({row['reject_reason']})." if row["rejected"] else ""))
+    if "evpi" in fields and record.description.states and not record.why_no_votes:
+        lines.append("That worth (evpi) is of the parameters only. To value a test of the case, use decide_with_tests.")
     return lines
 
 

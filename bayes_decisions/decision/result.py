@@ -222,7 +222,10 @@ class Decision(Result):
     """
 
     prob_best = Field("The share of draws in which each action is best; ties are split.")
-    evpi = Field("The least risk minus the mean of each draw's least loss.")
+    evpi = Field(
+        "The least risk minus the mean of each draw's least loss. It values only the parameters: for a test of the "
+        "case itself, use `decide_with_tests`."
+    )
     margin = Field("The runner-up's risk, or score, minus the best; NaN where there is no runner-up.")
     margin_mcse = Field("The Monte Carlo error of `margin`, allowing for autocorrelation.")
     too_close = Field("Whether `margin` is under twice its Monte Carlo error.")

@@ -11,7 +11,17 @@ import xarray as xr
 from bayes_decisions.errors import InputError, about, listing, suggestion
 from bayes_decisions.inputs.containers import check_finished, count_divergences, groups_of, is_trace
 from bayes_decisions.inputs.labels import as_array, as_dims, check_unique, from_pandas, reordering
-from bayes_decisions.inputs.names import ACTION, DIVERGENCES, LOG_WEIGHT, NODES, OBS, REPLICATE, SAMPLE_DIMS, STATE
+from bayes_decisions.inputs.names import (
+    ACTION,
+    DIVERGENCES,
+    FROM_GROUP,
+    LOG_WEIGHT,
+    NODES,
+    OBS,
+    REPLICATE,
+    SAMPLE_DIMS,
+    STATE,
+)
 from bayes_decisions.inputs.reserved_columns import DRAW_NAMES, counter_columns, statistic_columns
 
 GROUPS = ("predictions", "posterior_predictive", "posterior")
@@ -97,7 +107,8 @@ def read_source(
         raise InputError(f"group={group!r} was given, but {name} is a {type(draws).__name__}, with no groups.")
     elif isinstance(draws, xr.Dataset):
         # PyMC stamps its posterior group with the sampling time, and no predictive group.
-        found = _from_dataset(draws, var_name, "posterior" if "sampling_time" in draws.attrs else None, name)
+        group = "posterior" if "sampling_time" in draws.attrs else draws.attrs.get(FROM_GROUP)
+        found = _from_dataset(draws, var_name, group, name)
     elif var_name is not None and draws.name is not None:
         found = _from_dataset(draws.to_dataset(), var_name, None, name)
     else:

@@ -16,6 +16,16 @@ RESERVED_DIMS: Final = frozenset({*SAMPLE_DIMS, STATE, ACTION, REPLICATE, CI_BOU
 #: The coordinate that holds the log weights of weighted draws, under the name that R's posterior gives them.
 LOG_WEIGHT: Final = ".log_weight"
 
+#: The sweep dims of `scale_prior` and `stack_models`.
+POWER: Final = "power"
+MODEL: Final = "model"
+#: Attribute of the ``power`` coordinate: the powers at which Pareto k is too high.
+UNRELIABLE: Final = "unreliable"
+#: Attribute of the ``model`` coordinate: its models are alternatives for the same cases.
+STACKED: Final = "stacked"
+#: Attribute of a Dataset: the group of a trace that its draws came from.
+FROM_GROUP: Final = "from_group"
+
 #: The choice of a case that is passed to a human.
 REJECT: Final = "reject"
 

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayes_decisions.analysis.sensitivity.switch_points import loss_ranges, switch_points
+from bayes_decisions.analysis.sensitivity.loss_ranges import loss_ranges
+from bayes_decisions.analysis.sensitivity.switch_points import switch_points
 from bayes_decisions.decision.reject import capacity
 from bayes_decisions.decision.result import Decision
 from bayes_decisions.inputs.names import ACTION, REJECT, STATE

@@ -4,6 +4,7 @@ import pytest
 import xarray as xr
 
 import bayes_decisions as bd
+from bayes_decisions.decision.result import record_of
 
 NOISE = np.array([[-1.0], [1.0]])
 OPTIONS = ["none", "dear", "slow", "pill", "twin", "surgery"]
@@ -91,3 +92,14 @@ def test_known_costs_and_plain_containers():
     for costs, effects in [(known, EFFECTS), (known, labelled), (COSTS.to_dict("list"), EFFECTS.to_dict("list"))]:
         assert bd.cost_effectiveness(costs, effects, 100).table["icer"].dropna().tolist() == [200 / 2, 600 / 1]
     assert bd.cost_effectiveness(COSTS.to_numpy(), EFFECTS.to_numpy(), 100).frontier == [0, 3, 5]
+
+
+def test_it_reads_the_same_from_labelled_data_alone():
+    result = bd.cost_effectiveness(COSTS, EFFECTS, [0, 1000])
+    bare = bd.CostEffectiveness(bd.Decision(record_of(result.decision)), result.means, result.draws, result.reference)
+    assert repr(bare) == repr(result)
+    assert "none below 100, pill from 100 to 600, surgery above 600." in bare.describe()
+    assert "a mix of two others does better: slow." in bare.describe()
+    assert bd.switch_points(bare.decision)["after"].tolist() == ["pill", "surgery"]
+    assert bd.plot_cost_effectiveness(bare).lines
+    assert bd.plot_acceptability(bare).lines

@@ -117,3 +117,41 @@ def test_a_wrong_simulator_or_seed_is_explained():
         bd.evsi(DECISION, X, lambda params, size: params["a"], 4)
     with pytest.raises(bd.InputError, match="random_seed"):
         bd.evsi(DECISION, X, bd.NormalStudy("a", sd=4), 4, random_seed=-1)
+
+
+@pytest.mark.parametrize("delay", [lambda n: n / 100, {400: 4, 0: 0, 100: 1}, [0, 1, 4]])
+def test_a_larger_study_may_take_longer_and_leave_fewer_years(delay):
+    options = {"population": 50, "discount": 0.1, "years": lambda n: 6 - n / 100, "delay": delay}
+    found = bd.evsi(DECISION, X, bd.NormalStudy("a", sd=4), [0, 100, 400], **options)
+    people = [0] + [50 * sum(1.1**-t for t in range(start, 6)) for start in (1, 4)]
+    np.testing.assert_allclose(found["population_value"], people * found["value"])
+    np.testing.assert_allclose(found["population_se"], people * found["se"])
+    assert found["population_evpi"] == pytest.approx(people[1] * DECISION.evpi.item())
+    assert found["best_size"] == 100
+
+
+def test_evpi_and_evppi_take_the_same_population():
+    options, people = {"population": 200, "years": 2, "discount": 0.25, "delay": 1}, 200 * (0.8 + 0.8**2)
+    part = bd.evppi(DECISION, X, ["a"], **options)
+    np.testing.assert_allclose(part["population_value"], people * normal_value(0.3, 1), rtol=0.06)
+    np.testing.assert_allclose(part["population_se"], people * part["se"])
+    for found in (part, bd.evpi(DECISION, **options)):
+        assert found["population_evpi"] == pytest.approx(people * np.maximum(-0.3 - X.a, 0).mean())
+    with pytest.raises(bd.InputError, match="one outcome"):
+        bd.evpi(switching(X.a, draws_of="loss"))
+
+
+@pytest.mark.parametrize(
+    ("options", "scope"), [({}, "case"), ({"population": 9}, "population"), ({"years": 2}, "population")]
+)
+def test_the_answers_say_what_they_are_also_when_stored(options, scope, tmp_path):
+    answers = {
+        "evpi": bd.evpi(DECISION, **options),
+        "evppi": bd.evppi(DECISION, X, **options),
+        "evsi": bd.evsi(DECISION, X, bd.NormalStudy("a", sd=4), [4], **options),
+    }
+    for kind, found in answers.items():
+        found.to_netcdf(tmp_path / f"{kind}.nc")
+        attrs = xr.load_dataset(tmp_path / f"{kind}.nc").attrs
+        assert attrs == found.attrs
+        assert [attrs[key] for key in ("kind", "scope", "given_as", "best_action")] == [kind, scope, "utility", "new"]

@@ -156,3 +156,11 @@ def test_loss_ranges_refuses_what_has_no_range():
     with pytest.raises(bd.InputError, match="of='best'"):
         bd.loss_ranges(capped)
     xr.testing.assert_equal(bd.loss_ranges(capped, of="best"), bd.loss_ranges(bd.decide(SHARES, MATRIX)))
+
+
+def test_a_fee_is_a_line_too_but_gives_no_ranges():
+    # The expert's case loses only the fee, since some action is free in each state.
+    decision = by_harm([0, 50, 100], P_ILL.sel(patient="a"), reject=bd.Reject(fee=1.2))
+    np.testing.assert_allclose(bd.switch_points(decision)["at"], [9, (1.2 - 0.45) / 0.05])
+    with pytest.raises(bd.InputError, match="of='best'"):
+        bd.loss_ranges(decision)

@@ -1,11 +1,9 @@
 """Leave-one-out weights of the draws, so that training cases can be decided as if they were new."""
 
-import math
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
-import scipy.special
 import xarray as xr
 
 from bayes_decisions.compute.layout import Layout
@@ -19,11 +17,7 @@ from bayes_decisions.inputs.containers import is_trace
 from bayes_decisions.inputs.draws import read_source
 from bayes_decisions.inputs.probabilities import read_probabilities
 from bayes_decisions.inputs.truth import read_truth, state_codes
-
-#: The fewest draws whose largest fifth is a tail that can be fitted.
-_FEWEST_DRAWS = 25
-#: No draw matters much where none has more than this many times the mean weight, whatever the tail's shape.
-_HARMLESS = 3.0
+from bayes_decisions.stats.pareto_smoothing import FEWEST_DRAWS, k_limit, smooth, unreliable
 
 
 def loo_weights(
@@ -86,21 +80,19 @@ def loo_weights(
             "else log_likelihood= alone."
         )
     rows = values.transpose(*layout.case_dims, *layout.sample_dims).to_numpy().reshape(-1, layout.n_draws)
-    weights, shapes = np.empty(rows.shape), np.empty(len(rows))
-    for i, row in enumerate(rows):
-        weights[i], shapes[i] = _smooth(-row.astype(float))
+    weights, shapes = smooth(-rows)
 
     cases, dims = layout.shape(layout.case_dims), (*layout.case_dims, *layout.sample_dims)
     pareto_k = layout.label(shapes.reshape(cases), layout.case_dims)
-    _warn_of_tails(pareto_k, weights.max(axis=-1).reshape(cases), layout.n_draws)
+    _warn_of_tails(pareto_k, pareto_k.copy(data=unreliable(weights, shapes).reshape(cases)), k_limit(layout.n_draws))
     result = layout.label(weights.reshape(layout.shape(dims)), dims, "log_weights")
     return result.transpose(*layout.sample_dims, ...).assign_coords(pareto_k=pareto_k.variable)
 
 
 def _check_size(layout: Layout) -> None:
-    if layout.n_draws < _FEWEST_DRAWS:
+    if layout.n_draws < FEWEST_DRAWS:
         have = f"has {layout.n_draws} draws" if layout.sample_dims else "holds point values"
-        raise InputError(f"{layout.name} {have}; leave-one-out weights need at least {_FEWEST_DRAWS} draws.")
+        raise InputError(f"{layout.name} {have}; leave-one-out weights need at least {FEWEST_DRAWS} draws.")
     size = 16 * layout.n_draws * layout.count(layout.case_dims)
     check_fits(size, "The leave-one-out weights", "Use a random sample of the training cases.")
 
@@ -134,7 +126,7 @@ def _read_log_likelihood(given: Any, where: dict[str, Any]) -> tuple[Layout, xr.
     values = source.array.compute()
     check_numeric(values, "log_likelihood")
     check_finite(values, "log_likelihood")
-    first = values.transpose(*layout.sample_dims, ...).to_numpy().reshape(layout.n_draws, -1)[:_FEWEST_DRAWS]
+    first = values.transpose(*layout.sample_dims, ...).to_numpy().reshape(layout.n_draws, -1)[:FEWEST_DRAWS]
     if first.shape[1] > 2 and all(abs(np.exp(np.unique(row).clip(max=1)).sum() - 1) < 1e-6 for row in first):
         warn(
             "log_likelihood holds the class shares, p(y), and does not depend on any feature. For a generative model "
@@ -143,29 +135,8 @@ def _read_log_likelihood(given: Any, where: dict[str, Any]) -> tuple[Layout, xr.
     return layout, values
 
 
-def _smooth(log_weights: np.ndarray) -> tuple[np.ndarray, float]:
-    """One case's normalised log weights and Pareto k. The two generations of ArviZ take opposite signs."""
-    import arviz
-
-    size = len(log_weights)
-    # The shorter of the tails that the two generations fit: ArviZ 1 rounds its length down, and refuses a flat one.
-    tail = np.sort(log_weights)[-math.floor(min(size / 5, 3 * math.sqrt(size))) :]
-    if tail[-1] - tail[0] > 1e-10:
-        with np.errstate(all="ignore"):
-            if int(arviz.__version__.partition(".")[0]) < 1:
-                smoothed, shape = arviz.psislw(log_weights)
-            else:
-                from arviz_stats.base import array_stats
-
-                smoothed, shape = array_stats.psislw(-log_weights)
-        if np.isfinite(shape) and np.isfinite(smoothed).all():
-            return smoothed, float(shape)
-    return log_weights - scipy.special.logsumexp(log_weights), np.inf if tail[-1] - tail[0] > 1e-10 else np.nan
-
-
-def _warn_of_tails(pareto_k: xr.DataArray, largest: np.ndarray, n_draws: int) -> None:
-    limit = min(1 - 1 / math.log10(n_draws), 0.7)
-    if (high := (pareto_k > limit) & (np.exp(largest) * n_draws > _HARMLESS)).any():
+def _warn_of_tails(pareto_k: xr.DataArray, high: xr.DataArray, limit: float) -> None:
+    if high.any():
         warn(
             f"Pareto k is above {limit:.2f} in {count_cases(high)}, and up to {float(pareto_k.where(high).max()):.2f}. "
             "Such a case moves the posterior too far for weights to undo, so its decision may look better than it is. "

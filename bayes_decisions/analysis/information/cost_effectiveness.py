@@ -1,18 +1,22 @@
 """Cost-effectiveness, from paired draws of each option's cost and effect."""
 
+import html
+import textwrap
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_decisions.analysis.information.frontier import FRONTIER, incremental_table
+from bayes_decisions.analysis.information.frontier import FRONTIER, frontier_sentences, incremental_table, printable
 from bayes_decisions.compute.progress import in_memory
 from bayes_decisions.compute.runner import Output
 from bayes_decisions.decision.decide import decide
 from bayes_decisions.decision.options import Options
+from bayes_decisions.decision.printing import Text
 from bayes_decisions.decision.problem import LossDraws
 from bayes_decisions.decision.read_problem import read_problem
 from bayes_decisions.decision.result import Decision, problem_of, record_of
@@ -30,27 +34,37 @@ _PARTS = ("cost", "effect")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CostEffectiveness:
-    """The result of `cost_effectiveness`.
+    """The result of `cost_effectiveness`. It prints, plots and saves from these four, which hold only labelled data.
 
     Attributes
     ----------
     decision : Decision
         On net benefit, along the sweep dim ``price``. Its ``prob_best`` and ``evpi`` are the acceptability and EVPI
         curves, and `switch_points`, `compare`, `evppi` and `evsi` take it.
-    table : DataFrame
-        A row for each option, by rising mean ``cost``, with its mean ``effect`` and its ``status``. An option on the
-        frontier has its ``incremental_cost``, ``incremental_effect`` and ``icer`` against the one before it, named
-        in ``versus``. Every option has its ``icer_vs_reference``, a ratio whose sign alone does not say which is
-        better.
+    means : Dataset
+        The mean ``cost`` and ``effect`` (case dims, action).
     draws : Dataset
         The ``cost`` and ``effect`` of each action, for the cost-effectiveness plane. Weighted draws are resampled.
     reference : label
     """
 
     decision: Decision
-    table: pd.DataFrame
+    means: xr.Dataset
     draws: xr.Dataset
     reference: Any
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """A row for each option, by rising mean ``cost``, with its mean ``effect`` and its ``status``.
+
+        An option on the frontier has its ``incremental_cost``, ``incremental_effect`` and ``icer`` against the one
+        before it, named in ``versus``. Every option has its ``icer_vs_reference``, a ratio whose sign alone does not
+        say which is better.
+        """
+        actions = self.decision.actions
+        return incremental_table(
+            self.means.transpose(*self.decision.case_dims, ACTION), actions, actions.index(self.reference)
+        )
 
     @property
     def net_benefit(self) -> xr.DataArray:
@@ -64,11 +78,25 @@ class CostEffectiveness:
             raise InputError(f"Each case along {listing(self.decision.case_dims)} has its own frontier: see .table.")
         return self.table.index[self.table["status"] == FRONTIER].tolist()
 
+    def describe(self) -> str:
+        """Which option is best at which willingness to pay, and which never are."""
+        return Text("\n".join(self._sentences()))
+
+    def _sentences(self) -> list[str]:
+        dims, doubts = self.decision.case_dims, [f"Warning: {message}" for message in self.decision.warnings]
+        if dims:
+            return [f"Each case along {', '.join(map(str, dims))} has a frontier of its own.", *doubts]
+        return [*frontier_sentences(self.table), *doubts]
+
     def __repr__(self) -> str:
-        return f"CostEffectiveness, with the reference {self.reference!r}\n{self.table.to_string(max_rows=30)}"
+        table = printable(self.table).to_string(max_rows=30)
+        lines = (textwrap.fill(line, 110) for line in self._sentences())
+        return "\n".join([f"CostEffectiveness, with the reference {self.reference!r}", table, *lines])
 
     def _repr_html_(self) -> str:
-        return self.table.to_html(border=0, max_rows=30, na_rep="", classes="tex2jax_ignore mathjax_ignore")
+        table = printable(self.table).to_html(border=0, max_rows=30)
+        notes = "".join(f"<li>{html.escape(line)}</li>" for line in self._sentences())
+        return f'<div class="tex2jax_ignore mathjax_ignore">{table}<ul>{notes}</ul></div>'
 
 
 def cost_effectiveness(
@@ -131,7 +159,7 @@ def cost_effectiveness(
     values = np.array([check_number(price, "Each of prices", 0) for price in listed])
     decision = decide(
         data,
-        utility=_net_benefit,
+        utility=net_benefit,
         loss_args={PRICE: xr.DataArray(values, coords={PRICE: label_array(listed)})},
         sweep_dims=PRICE,
         var_name=list(_PARTS),
@@ -144,8 +172,7 @@ def cost_effectiveness(
     if isinstance(costs, pd.DataFrame) and costs.index.nlevels == 1 and dims:
         decision = _with_rows(decision, costs.index)
     means, draws = _means_and_draws(data, dims, log_weights)
-    position = 0 if reference is None else actions.index(reference)
-    return CostEffectiveness(decision, incremental_table(means, actions, position), draws, actions[position])
+    return CostEffectiveness(decision, means, draws, actions[0 if reference is None else actions.index(reference)])
 
 
 def _with_rows(decision: Decision, rows: pd.Index) -> Decision:
@@ -155,7 +182,7 @@ def _with_rows(decision: Decision, rows: pd.Index) -> Decision:
     return Decision(record_of(decision), replace(problem, given=replace(problem.given, rows=rows)))
 
 
-def _net_benefit(outcome: xr.Dataset, action: Any, price: xr.DataArray) -> xr.DataArray:
+def net_benefit(outcome: xr.Dataset, action: Any, price: xr.DataArray) -> xr.DataArray:
     return price * outcome["effect"] - outcome["cost"]
 
 

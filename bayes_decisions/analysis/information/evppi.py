@@ -13,6 +13,7 @@ from bayes_decisions.analysis.information.information_value import (
     read_learner,
     stacked,
 )
+from bayes_decisions.analysis.information.population import Population
 from bayes_decisions.decision.result import Decision
 from bayes_decisions.errors import InputError, listing
 from bayes_decisions.inputs.labels import label_array, object_array, read_labels
@@ -23,13 +24,24 @@ GROUP = "group"
 _MOST_ALONE = 500
 
 
-def evppi(decision: Decision, params: Any, groups: Any = None) -> xr.Dataset:
+def evppi(
+    decision: Decision,
+    params: Any,
+    groups: Any = None,
+    *,
+    population: float | None = None,
+    years: float = 1,
+    discount: float = 0,
+    delay: float = 0,
+) -> xr.Dataset:
     """The expected value of perfect information on some parameters φ: the most that learning them is worth.
 
     It is ``min_a E[L_a] − E[min_a E[L_a | φ]]``, and lies between 0 and the decision's ``evpi``. The inner mean
     is a nonparametric regression of the draws' losses on φ, with curves and interactions. A term enters only if
     it stands out from noise, so parameters that do not matter get 0. Like ``evpi`` it is for each case, in the
     units of the loss, and leaves rejection aside. It needs scikit-learn.
+
+    It values only the parameters. For a test of the case itself, use `decide_with_tests`.
 
     Parameters
     ----------
@@ -42,12 +54,15 @@ def evppi(decision: Decision, params: Any, groups: Any = None) -> xr.Dataset:
         ``{name: [parameters]}`` for parameters that would be learnt together, or a list of names and of lists of
         names, which each form a group. ``"beta"`` is the whole of a vector, and ``"beta[age]"`` one element. By
         default each element stands alone.
+    population, years, discount, delay : float, optional
+        As in `evsi`.
 
     Returns
     -------
     Dataset
         ``value`` and its standard error ``se`` (``group``, case dims), and the decision's ``evpi``. The error
         covers the draws, their autocorrelation, the regression's coefficients, and effects too small to detect.
+        For the discounted population, ``population_value``, ``population_se`` and ``population_evpi``.
 
     Examples
     --------
@@ -62,15 +77,19 @@ def evppi(decision: Decision, params: Any, groups: Any = None) -> xr.Dataset:
     """
     record, problem = read_learner(decision, "evppi")
     check_free_names(problem.layout, (GROUP, "parameters", "value", "se", "evpi"), "evppi")
+    people, evpi = Population.read(record, population, discount), record.fields["evpi"].copy()
+    count = people.count(years, delay)
     members = _read_groups(groups, paired_parameters(params, problem))
     rows = {
         name: as_rows({key: coded(array) for key, array in elements.items()}, "params")
         for name, elements in members.items()
     }
-    found = [information_value(record, problem, values, f"The group {name!r}") for name, values in rows.items()]
+    parts = [information_value(record, problem, values, f"The group {name!r}") for name, values in rows.items()]
 
-    fields = {name: stacked([part[name] for part in found], GROUP) for name in ("value", "se")}
-    answer = as_dataset(fields | {"evpi": record.fields["evpi"].copy()}, {"given_as": record.description.given_as})
+    found = stacked(parts, GROUP)
+    fields = {"value": found["value"], "se": found["se"], "evpi": evpi, **people.totals(found, count)}
+    fields["population_evpi"] = people.total(evpi, count)
+    answer = as_dataset(fields, people.attrs("evppi", count, years=float(years), delay=float(delay)))
     listed = object_array([", ".join(map(str, elements)) for elements in members.values()])
     return answer.assign_coords({GROUP: label_array(list(members)), "parameters": (GROUP, listed)})
 

@@ -1,7 +1,6 @@
 """Is more data worth it?"""
 
 import inspect
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,7 +15,8 @@ from bayes_decisions.analysis.information.information_value import (
     read_learner,
     stacked,
 )
-from bayes_decisions.analysis.information.studies import BinomialStudy, Design, NormalStudy, simulate_design
+from bayes_decisions.analysis.information.population import Population
+from bayes_decisions.analysis.information.studies import Design, simulate_design
 from bayes_decisions.compute.layout import Layout
 from bayes_decisions.decision.result import Decision
 from bayes_decisions.errors import InputError, listing
@@ -24,10 +24,8 @@ from bayes_decisions.inputs.checks import check_number, read_entropy
 from bayes_decisions.inputs.labels import read_labels
 from bayes_decisions.inputs.parameters import Parameters, as_rows, on_draws, read_parameters
 
-__all__ = ["BinomialStudy", "NormalStudy", "evsi"]
-
 SIZE = "size"
-_NAMES = (SIZE, "value", "se", "evpi", "cost", "net")
+_NAMES = (SIZE, "value", "se", "evpi", "cost", "net", "years", "delay")
 
 
 def evsi(
@@ -38,9 +36,9 @@ def evsi(
     *,
     cost: Any = 0,
     population: float | None = None,
-    years: float = 1,
+    years: Any = 1,
     discount: float = 0,
-    delay: float = 0,
+    delay: Any = 0,
     random_seed: Any = None,
 ) -> xr.Dataset:
     """The expected value of sample information: what a planned study is worth at each size, net of its cost.
@@ -48,6 +46,8 @@ def evsi(
     For one case it is ``min_a E[L_a] − E[min_a E[L_a | result]]``. The study is simulated once in each draw, and
     the inner mean is `evppi`'s regression of the draws' losses on the summaries of its result, so nothing is
     refitted. All sizes share their random numbers. Rejection is left aside. It needs scikit-learn.
+
+    It values only what the study tells of the parameters. For a test of the case itself, use `decide_with_tests`.
 
     Parameters
     ----------
@@ -67,7 +67,9 @@ def evsi(
         How many cases like the decision's are decided each year. By default, as many as it has.
     years, discount, delay : float
         For how many years the result is used, the yearly discount rate, and the years until it is known. The
-        population counts ``sum((1 + discount) ** -(delay + t) for t in range(years))`` times.
+        population counts ``sum((1 + discount) ** -(delay + t) for t in range(years))`` times. Like `cost`,
+        `years` and `delay` may depend on the size. A delay only discounts: where the result goes out of date on a
+        fixed day, shorten `years` too.
     random_seed : int or Generator, optional
 
     Returns
@@ -76,7 +78,8 @@ def evsi(
         For each case, ``value`` and its standard error ``se`` along ``size``, and their ceiling ``evpi``. For the
         discounted population, ``population_value``, ``population_se`` and ``population_evpi``; the ``cost``; the
         difference ``net``; and the ``best_size`` with its ``best_net``, both 0 where no study pays. Ties go to the
-        smaller study. Every variable but ``cost`` keeps the sweep dims.
+        smaller study. All but ``cost`` keep the sweep dims. Each size also has its ``years``, ``delay`` and
+        ``discounted_population``; ``population_evpi`` is for the largest of the last.
 
     Examples
     --------
@@ -100,36 +103,34 @@ def evsi(
         )
     _check_study(study)
     sizes = _read_sizes(sizes)
-    costs = xr.DataArray(_read_costs(cost, sizes), dims=SIZE)
-    cases = layout.n_cases
-    reach = (cases if population is None else check_number(population, "population", 0)) * _annuity(
-        years, discount, delay
-    )
+    people, costs = Population.read(record, population, discount), _read_costs(cost, sizes)
+    lasting, waiting = _by_size(years, sizes, "years"), _by_size(delay, sizes, "delay")
+    counts = xr.DataArray([people.count(*pair) for pair in zip(lasting, waiting, strict=True)], dims=SIZE)
+    most = max((count for count, size in zip(counts.values, sizes, strict=True) if size), default=counts.values[0])
     parameters, seed = paired_parameters(params, problem), read_entropy(random_seed)
 
-    found = [
-        information_value(
-            record, problem, _summaries(study, parameters, size, np.random.default_rng(seed), layout), "The study"
-        )
-        for size in sizes
-    ]
-    value, se, total_se = (stacked([part[name] for part in found], SIZE) for name in ("value", "se", "total_se"))
-    total = value.mean(layout.total_dims) * reach
-    net = (total - costs).assign_coords({SIZE: sizes})
+    results = (_summaries(study, parameters, size, np.random.default_rng(seed), layout) for size in sizes)
+    found = stacked([information_value(record, problem, result, "The study") for result in results], SIZE)
+
+    totals = people.totals(found, counts)
+    net = (totals["population_value"] - costs).assign_coords({SIZE: sizes})
     fields = {
-        "value": value,
-        "se": se,
+        "value": found["value"],
+        "se": found["se"],
         "evpi": evpi,
-        "population_value": total,
-        "population_se": total_se * reach / cases,
-        "population_evpi": evpi.mean(layout.total_dims) * reach,
+        **totals,
+        "population_evpi": people.total(evpi, most),
         "cost": costs,
         "net": net,
         "best_size": net.sortby(SIZE).idxmax(SIZE).where(net.max(SIZE) > 0, 0).astype(int),
         "best_net": net.max(SIZE).clip(min=0),
+        "years": counts.copy(data=np.array(lasting, float)),
+        "delay": counts.copy(data=np.array(waiting, float)),
+        "discounted_population": counts,
     }
-    attrs = {"given_as": record.description.given_as, "discounted_population": reach}
-    return as_dataset(fields, attrs).assign_coords({SIZE: sizes})
+    fixed = {name: float(fields[name][0]) for name in ("years", "delay") if np.unique(fields[name]).size == 1}
+    design = repr(study) if isinstance(study, Design) else None
+    return as_dataset(fields, people.attrs("evsi", float(most), study=design, **fixed)).assign_coords({SIZE: sizes})
 
 
 def _read_sizes(sizes: Any) -> list[int]:
@@ -142,27 +143,30 @@ def _read_sizes(sizes: Any) -> list[int]:
     return [int(size) for size in found]
 
 
-def _read_costs(cost: Any, sizes: list[int]) -> list[float]:
+def _by_size(given: Any, sizes: list[int], name: str) -> list[Any]:
+    """A value for each size, from one for all, a function, a mapping or a list. A function gives 0 for no study."""
+    if isinstance(given, xr.DataArray) and given.ndim == 1:
+        given = given.to_series() if given.indexes else given.to_numpy()
+    if isinstance(given, Mapping | pd.Series):
+        if missing := [size for size in sizes if size not in given]:
+            raise InputError(
+                f"{name} has no entry for the sizes {listing(missing)}; it has {listing(given.keys())}.", argument=name
+            )
+        return [given[size] for size in sizes]
+    if callable(given):
+        return [given(size) if size else 0 for size in sizes]
+    if np.ndim(given) == 0:
+        return [given] * len(sizes)
+    if len(given) != len(sizes):
+        raise InputError(f"{name} has {len(given)} values, but there are {len(sizes)} sizes.", argument=name)
+    return list(given)
+
+
+def _read_costs(cost: Any, sizes: list[int]) -> xr.DataArray:
     """The cost of each size. Unless it is listed, no study costs nothing."""
-    if isinstance(cost, xr.DataArray) and cost.ndim == 1:
-        cost = cost.to_series() if cost.indexes else cost.to_numpy()
-    if isinstance(cost, Mapping | pd.Series):
-        if missing := [size for size in sizes if size not in cost]:
-            raise InputError(f"cost has no entry for the sizes {listing(missing)}; it has {listing(cost.keys())}.")
-        costs = [cost[size] for size in sizes]
-    elif callable(cost) or np.ndim(cost) == 0:
-        costs = [0 if not size else cost(size) if callable(cost) else cost for size in sizes]
-    elif len(costs := list(cost)) != len(sizes):
-        raise InputError(f"cost has {len(costs)} values, but there are {len(sizes)} sizes.")
-    return [check_number(one, f"The cost of size {size}", 0) for size, one in zip(sizes, costs, strict=True)]
-
-
-def _annuity(years: Any, discount: Any, delay: Any) -> float:
-    """The present value of 1 at the start of each year."""
-    rate = math.log1p(check_number(discount, "discount (0.035 for 3.5%)", 0, 1))
-    forever = rate > 0 and isinstance(years, float) and years == math.inf
-    years, delay = years if forever else check_number(years, "years", 0), check_number(delay, "delay", 0)
-    return math.exp(-rate * delay) * math.expm1(-rate * years) / math.expm1(-rate) if rate else years
+    fixed = not (callable(cost) or isinstance(cost, Mapping) or np.ndim(cost))
+    costs = zip(sizes, _by_size((lambda size: cost) if fixed else cost, sizes, "cost"), strict=True)
+    return xr.DataArray([check_number(one, f"The cost of size {size}", 0) for size, one in costs], dims=SIZE)
 
 
 def _summaries(study: Any, parameters: Parameters, size: int, rng: np.random.Generator, layout: Layout) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayes_decisions.decision.printing import figures
 from bayes_decisions.decision.tables import case_index
 from bayes_decisions.inputs.labels import object_array
 from bayes_decisions.stats.averages import ROUNDING
@@ -21,6 +22,33 @@ def incremental_table(means: xr.Dataset, actions: list[Any], reference: int) -> 
     order = np.lexsort((-effects, costs)) + len(actions) * np.arange(len(costs))[:, None]
     columns = {name: np.concatenate([part[name] for part in parts])[order.ravel()] for name in parts[0]}
     return pd.DataFrame(columns, index=case_index(means["cost"], order.ravel()))
+
+
+def printable(table: pd.DataFrame) -> pd.DataFrame:
+    """An incremental table as text, with empty cells where there is no value."""
+    shown = table.copy()
+    for name, column in table.items():
+        texts = figures(*column) if column.dtype.kind == "f" else map(str, column)
+        shown[name] = [text if known else "" for text, known in zip(texts, column.notna(), strict=True)]
+    return shown
+
+
+def frontier_sentences(table: pd.DataFrame) -> list[str]:
+    """What one case's incremental table says."""
+    best = table[table["status"] == FRONTIER]
+    ends = [figures(icer)[0] for icer in best["icer"].iloc[1:]]
+    spans = ["at any price"]
+    if ends:
+        between = (f"from {low} to {high}" for low, high in itertools.pairwise(ends))
+        spans = [f"below {ends[0]}", *between, f"above {ends[-1]}"]
+    ranges = ", ".join(f"{name} {span}" for name, span in zip(best.index, spans, strict=True))
+    lines = [f"The best option, by what a unit of effect is worth (the willingness to pay): {ranges}."]
+    reasons = {DOMINATED: "another costs no more and gives no less", EXTENDED: "a mix of two others does better"}
+    for status, reason in reasons.items():
+        if names := [str(name) for name in table.index[table["status"] == status]]:
+            listed = ", ".join(names[:8]) + f" and {len(names) - 8:,} more" * (len(names) > 8)
+            lines.append(f"Never best, since {reason}: {listed}.")
+    return lines
 
 
 def _increments(cost: np.ndarray, effect: np.ndarray, actions: list[Any], reference: int) -> dict[str, np.ndarray]:

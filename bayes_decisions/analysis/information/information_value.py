@@ -56,10 +56,15 @@ def information_value(record: Record, problem: Problem, regressors: np.ndarray, 
     return {"value": value, "se": found["se"], "total_se": bias.copy(data=np.hypot(error, bias.to_numpy()))}
 
 
-def stacked(fields: list[xr.DataArray], dim: str) -> xr.DataArray:
-    """Fields of one shape along a new first dim, which takes the place of any spare coordinate of its name."""
-    coords = fields[0].drop_vars(dim, errors="ignore").coords
-    return xr.DataArray(xr.Variable.concat([field.variable for field in fields], dim), coords)
+def stacked(parts: list[dict[str, xr.DataArray]], dim: str) -> dict[str, xr.DataArray]:
+    """Results of `information_value` along a new first dim, which replaces any spare coordinate of its name."""
+    return {
+        name: xr.DataArray(
+            xr.Variable.concat([part[name].variable for part in parts], dim),
+            first.drop_vars(dim, errors="ignore").coords,
+        )
+        for name, first in parts[0].items()
+    }
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,47 @@
+"""The most that any research could be worth."""
+
+import xarray as xr
+
+from bayes_decisions.analysis.given_result import as_dataset, given_decision
+from bayes_decisions.analysis.information.population import Population
+from bayes_decisions.decision.result import Decision, record_of
+from bayes_decisions.errors import InputError
+
+
+def evpi(
+    decision: Decision, *, population: float | None = None, years: float = 1, discount: float = 0, delay: float = 0
+) -> xr.Dataset:
+    """The expected value of perfect information for a population: the most that any study could be worth.
+
+    For one case it is ``decision.evpi``, ``min_a E[L_a] − E[min_a E[L_a | θ]]``. It values only the parameters θ.
+    For a test of the case itself, use `decide_with_tests`.
+
+    Parameters
+    ----------
+    decision : Decision
+        With draws of the risk, and no criterion. A saved one serves.
+    population, years, discount, delay : float, optional
+        As in `evsi`.
+
+    Returns
+    -------
+    Dataset
+        Each case's ``evpi``, and ``population_evpi``: its mean over the cases times the discounted population. Both
+        keep the sweep dims.
+
+    Examples
+    --------
+    The new option is 2 better or 1 worse, so knowing which saves 1 half of the time:
+
+    >>> import bayes_decisions as bd, pandas as pd
+    >>> d = bd.decide(utility=pd.DataFrame({"old": 0, "new": [2, -1]}))
+    >>> evpi(d, population=1000, years=3).population_evpi.item()
+    1500.0
+    """
+    record = record_of(given_decision(decision, "evpi"))
+    if why := record.why_no_votes:
+        raise InputError(f"This decision has no EVPI, since prob_best and evpi are NaN: {why}.", argument="decision")
+    people, each = Population.read(record, population, discount), record.fields["evpi"].copy()
+    count = people.count(years, delay)
+    attrs = people.attrs("evpi", count, years=float(years), delay=float(delay))
+    return as_dataset({"evpi": each, "population_evpi": people.total(each, count)}, attrs)

@@ -1,0 +1,58 @@
+"""Whether another prior or model changes the choice, in words."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from bayes_decisions.decision.other_models import Alternatives, alternatives
+from bayes_decisions.decision.record import Record
+from bayes_decisions.inputs.names import POWER
+
+#: The alternatives that get a sentence each.
+_MOST = 8
+
+Figures = Callable[..., list[str]]
+
+
+def model_sentences(record: Record, figures: Figures) -> list[str]:
+    """A sentence for each other power or model. `figures` writes numbers."""
+    lines = []
+    for found in alternatives(record):
+        others = [i for i in range(len(found.labels)) if i != found.base]
+        worst = (found.changed if found.lost is None else found.lost).max(axis=-1)
+        shown = sorted(sorted(others, key=lambda i: -worst[i])[:_MOST])
+        lines += [_sentence(record, found, i, figures) for i in shown]
+        if len(others) > _MOST:
+            lines.append(f"Under the other {len(others) - _MOST:,} values of {found.dim}, no more is at stake.")
+        if found.dim == POWER and "effective_draws" in record.fields:
+            lines.append("Reweighting can show a choice to be sensitive to the prior, but not safe. Refit to be sure.")
+    return lines
+
+
+def _sentence(record: Record, found: Alternatives, i: int, figures: Figures) -> str:
+    def name(at: int) -> str:
+        label = found.labels[at]
+        return f"{found.dim} {label:g}" if isinstance(label, float) else f"{found.dim} {label!r}"
+
+    def span(values: np.ndarray) -> str:
+        ends = [values.min(), values.max()]
+        return " to ".join(dict.fromkeys([f"{end:,}" for end in ends] if values.dtype.kind == "i" else figures(*ends)))
+
+    cases, changed = record.n_cases, found.changed[i]
+    line = f"Under {name(i)}" + " (unreliable: Pareto k is high)" * bool(found.unreliable[i])
+    if not changed.any():
+        return f"{line}, {'no choice changes' if cases > 1 else 'the choice does not change'}."
+    if cases == 1 and changed.all():
+        line += ", the choice changes"
+    else:
+        line += f", {span(changed)} of {cases:,} choice{'s' * (cases > 1)} change{'s' * (span(changed) == '1')}"
+    if found.moved is not None:
+        line += f", by {'up to ' * (found.moved[i].size * cases > 1)}{figures(found.moved[i].max())[0]}"
+    if found.lost is not None and not (found.closed[i] == changed).all():
+        line += f"; keeping the choice{'s' * (cases > 1)} of {name(found.base)} would lose {span(found.lost[i])}"
+        line += " in score" * (record.rules.criterion is not None)
+        line += f" in total, {span(found.lost[i] / cases)} a case" if cases > 1 else ""
+        line += ", rejection aside" * found.rejection_aside
+    if found.closed[i].any():
+        line += f"; the choice of {name(found.base)} is not open" + f" in {span(found.closed[i])} of them" * (cases > 1)
+    return line + "."

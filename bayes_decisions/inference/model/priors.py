@@ -1,0 +1,131 @@
+"""Which of a model's priors are the top-level ones, and their log-density in each posterior draw."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor
+from pytensor.graph.replace import vectorize_graph
+from pytensor.graph.traversal import ancestors
+
+from bayes_decisions.errors import InputError, ModelError, about, listing, suggestion
+from bayes_decisions.inference.model import symbolic
+from bayes_decisions.inference.model.posterior import Axis, Posterior
+from bayes_decisions.inference.model.variables import full_name
+from bayes_decisions.inputs.labels import read_labels
+
+
+def read_prior_names(model: Any, var_names: Any) -> list[str]:
+    """The free variables that `var_names` names, by default the top-level parameters."""
+    if type(model).__module__.startswith("bambi") or "__obs__" in getattr(model, "dim_lengths", ()):
+        raise ModelError(
+            "scale_prior can't read a Bambi model, whose stored intercept is not the one that has the prior. Fit it "
+            "with each prior, and compare the fits with stack_models."
+        )
+    if not isinstance(model, pm.Model):
+        raise InputError(f"model must be a pm.Model, not {type(model).__name__}.", argument="model")
+    if var_names is None:
+        if not (names := _top_level(model.root)):
+            raise ModelError("the model has no top-level parameter. Name the priors to scale with var_names=.")
+        return names
+    with about("var_names"):
+        listed = var_names if pd.api.types.is_list_like(var_names) else [var_names]
+        names = read_labels([full_name(model, name) for name in listed], "var_names")
+        known = [rv.name for rv in model.root.free_RVs]
+        for name in names:
+            if name not in known:
+                raise InputError(
+                    f"var_names has {name!r}, which is no parameter with a prior; those are {listing(known, 30)}."
+                    f"{suggestion(name, known)}"
+                )
+    return names
+
+
+def log_prior(model: Any, posterior: Posterior, names: list[str]) -> np.ndarray:
+    """The summed log-density (draw) of the variables `names` given their parents, on the scale they are written in."""
+    pairs = {rv: symbolic.placeholder_for(rv, rv.name) for rv in model.basic_RVs}
+    stand_ins = {rv: stand_in for rv, (_, stand_in) in pairs.items()}
+    observed = {rv: symbolic.like(symbolic.tensor_of(model.rvs_to_values[rv]), rv) for rv in model.observed_RVs}
+    total = np.zeros(posterior.size)
+    with symbolic.without_compiling():
+        for name in names:
+            rv = model.named_vars[name]
+            density = symbolic.substitute(pm.logp(rv, stand_ins[rv], warn_rvs=False), stand_ins | observed)
+            density = symbolic.as_tensor(density).sum()
+            read = set(ancestors([density]))
+            draws = {
+                tensor: pytensor.tensor.constant(posterior.values(one.name, _axes(model, one)).astype(one.dtype))
+                for one, (tensor, _) in pairs.items()
+                if tensor in read
+            }
+            total += pytensor.function([], vectorize_graph(density, draws))()
+            if not np.isfinite(total).all():
+                raise ModelError(
+                    f"some draws of {name!r} are impossible under its prior. Pass the posterior of this model."
+                )
+    return total
+
+
+def _axes(model: Any, rv: Any) -> list[Axis]:
+    dims = model.named_vars_to_dims.get(rv.name) or (None,) * rv.ndim
+    labels = [None if model.coords.get(dim) is None else pd.Index(list(model.coords[dim])) for dim in dims]
+    return [
+        Axis(dim, size if index is None else len(index), index)
+        for dim, size, index in zip(dims, rv.type.shape, labels, strict=True)
+    ]
+
+
+def _top_level(model: Any) -> list[str]:
+    """The parameters whose prior depends on no other. Imputed data and non-centred offsets are not among them."""
+    imputed = {f"{rv.name.removesuffix('_observed')}_unobserved" for rv in model.observed_RVs}
+    offsets = _offsets(model)
+    return [
+        rv.name
+        for rv in model.free_RVs
+        if not _parameters_in(rv.owner.inputs, model) and rv.name not in imputed and rv not in offsets
+    ]
+
+
+def _parameters_in(variables: list[Any], model: Any) -> set[Any]:
+    """The random variables whose values `variables` are computed from."""
+    tensors = {rv: rv.type() for rv in model.basic_RVs}
+    read = symbolic.roots_read(symbolic.substitute(variable, tensors) for variable in variables)
+    return {rv for rv, tensor in tensors.items() if tensor in read}
+
+
+def _offsets(model: Any) -> set[Any]:
+    """The vectors of standard normals that the model multiplies by a scale: a formula of a bounded parameter.
+
+    In ``mu + tau * z`` the prior of z is the lower level of a hierarchy, as it would be if written in centred form.
+    """
+    scales = {rv for rv in model.free_RVs if model.rvs_to_transforms.get(rv) is not None}
+    found = set()
+    for variable in ancestors([*model.basic_RVs, *model.deterministics, *model.potentials]):
+        if variable.owner is not None and _kind(variable) in ("Mul", "Dot", "XDot"):
+            for factor in variable.owner.inputs:
+                others = [other for other in variable.owner.inputs if other is not factor]
+                while factor.owner is not None and (_kind(factor) in _REARRANGING or "Subtensor" in _kind(factor)):
+                    factor = factor.owner.inputs[0]
+                if factor in model.free_RVs and _is_standard(factor) and _parameters_in(others, model) & scales:
+                    found.add(factor)
+    return found
+
+
+_REARRANGING = ("DimShuffle", "Reshape", "Transpose", "Index")
+
+
+def _kind(variable: Any) -> str:
+    op = variable.owner.op
+    return type(getattr(op, "scalar_op", None) or getattr(op, "core_op", None) or op).__name__
+
+
+def _is_standard(rv: Any) -> bool:
+    """Whether it is an array of normals with the mean 0 and the standard deviation 1."""
+    if not rv.ndim or _kind(rv) != "NormalRV":
+        return False
+    mean, sd = (symbolic.as_tensor(one) for one in rv.owner.inputs[-2:])
+    if any(symbolic.value_of(root) is None for root in symbolic.roots_read([mean, sd])):
+        return False
+    with symbolic.without_compiling():
+        return bool((mean.eval() == 0).all() and (sd.eval() == 1).all())

@@ -1,0 +1,100 @@
+"""Would a weaker or a stronger prior change the choice?"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayes_decisions.errors import InputError, about, listing, warn
+from bayes_decisions.inference.model.posterior import read_posterior
+from bayes_decisions.inference.model.priors import log_prior, read_prior_names
+from bayes_decisions.inputs.checks import check_number
+from bayes_decisions.inputs.labels import read_labels
+from bayes_decisions.inputs.names import POWER, UNRELIABLE
+from bayes_decisions.stats.pareto_smoothing import FEWEST_DRAWS, k_limit, smooth, unreliable
+
+
+def scale_prior(
+    model: Any,
+    idata: Any,
+    powers: float | Sequence[float] = (0.5, 0.8, 1, 1.25, 2),
+    *,
+    var_names: str | Sequence[str] | None = None,
+) -> xr.DataArray:
+    """Log weights that turn the posterior into those of weaker and stronger priors, without a refit.
+
+    Power-scaling replaces the prior p(θ) with ``p(θ) ** power``, so a draw has the log weight
+    ``(power − 1) · log p(θ)``, which ArviZ's Pareto smoothing then steadies. A normal prior's variance is divided by
+    the power. Pass the result to ``decide(..., log_weights=w, sweep_dims="power")``.
+
+    Weights can show that a choice is sensitive to the prior, but never that it is safe: they can't move the posterior
+    to where it has no draws, and Pareto k may miss that. A refit is the sure check.
+
+    Parameters
+    ----------
+    model : pm.Model
+    idata : DataTree, InferenceData or Dataset
+        Its posterior.
+    powers : list of float
+        Positive numbers. Below 1 the prior is weaker, and above 1 stronger. Keep 1, the base of the comparison.
+    var_names : str or list, optional
+        The parameters whose priors are scaled. By default the top-level ones, whose prior depends on no other
+        parameter, less the standard normal offsets of a non-centred hierarchy. A Potential is never scaled.
+
+    Returns
+    -------
+    DataArray
+        With the dims (sample dims, ``power``) and a coordinate ``pareto_k``, which is NaN where the weights are
+        equal. ``attrs["var_names"]`` lists what was scaled.
+
+    Warns
+    -----
+    DecisionWarning
+        Where k is above ``min(1 - 1 / log10(draws), 0.7)``, unless no draw has more than three times the mean
+        weight; and where the priors are flat, so that no power changes them.
+
+    Examples
+    --------
+    A standard normal prior and one measurement of 1 give the mean 1/2. With the prior squared, it is 1/3:
+
+    >>> import pymc as pm
+    >>> with pm.Model() as model:
+    ...     _ = pm.Normal("y", pm.Normal("mu"), observed=[1.0])
+    >>> posterior = xr.Dataset({"mu": ("draw", np.random.default_rng(0).normal(0.5, 0.5**0.5, 2000))})
+    >>> weights = np.exp(scale_prior(model, posterior, [1, 2]))
+    >>> (weights * posterior["mu"]).sum("draw").values.round(1)
+    array([0.5, 0.3])
+    """
+    values = _read_powers(powers)
+    names, posterior = read_prior_names(model, var_names), read_posterior(idata)
+    if posterior.size < FEWEST_DRAWS:
+        have = f"has {posterior.size} draws" if posterior.dims else "holds point values"
+        raise InputError(f"idata {have}; weights need at least {FEWEST_DRAWS} draws.", argument="idata")
+
+    density = log_prior(model.root, posterior, names)
+    weights, shapes = smooth(np.outer(values - 1, density - density.mean()))
+
+    doubted = values[unreliable(weights, shapes)]
+    if doubted.size:
+        warn(
+            f"Pareto k is above {k_limit(posterior.size):.2f} at the powers {listing(doubted)}. There the prior moves "
+            "the posterior too far for weights to follow, so the choice may change more than they show. Refit with "
+            "those priors, or use powers nearer to 1."
+        )
+    if np.ptp(density) < 1e-10:
+        warn(f"The priors of {listing(names)} are flat, so no power changes them. To try other priors, refit.")
+    labels = xr.Variable(POWER, values, {UNRELIABLE: doubted} if doubted.size else {})
+    result = xr.DataArray(
+        weights.T.reshape(*posterior.shape, -1), posterior.coords, (*posterior.dims, POWER), "log_weights"
+    )
+    return result.assign_coords({POWER: labels, "pareto_k": (POWER, shapes)}).assign_attrs(var_names=names)
+
+
+@about("powers")
+def _read_powers(powers: Any) -> np.ndarray:
+    listed = read_labels([np.asarray(powers)[()]] if np.ndim(powers) == 0 else powers, "powers")
+    values = np.array([check_number(power, "Each of powers") for power in listed])
+    if values.min() <= 0:
+        raise InputError(f"powers must be positive, such as 0.5 for a weaker prior; got {listing(listed)}.")
+    return values
