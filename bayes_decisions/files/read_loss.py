@@ -90,7 +90,16 @@ def _wide(table: Sheet) -> _Grid:
     if not rows or not columns:
         raise InputError(f"{table.source} holds no table. {_SHAPE}")
     if len(columns) > 1 and _has_row_numbers(header, rows, first, columns):
+        counting = (np.diff([int(row.cell(first)) for row in rows]) == 1).all()
+        if not counting and header.cell(first).casefold() not in (*ROW_NAMES, "index"):
+            raise InputError(
+                f"{table.place(header, first)}: {header.cell(first)!r} could be an action, or number the rows. "
+                "Put the states in the first column."
+            )
         first, *columns = columns
+    elif not _STATES.fullmatch(header.cell(first)) and header.cell(first).casefold() not in ROW_NAMES:
+        named = next((column for column in columns if header.cell(column).casefold() == "state"), first)
+        first, columns = named, sorted({first, *columns} - {named})
     for column in columns:
         if not header.cell(column):
             row = next(row for row in rows if row.cell(column))

@@ -188,6 +188,19 @@ def test_row_numbers_before_numeric_states(write, header):
 
 
 @pytest.mark.parametrize(
+    "text", ["wait,state,treat\n0.0,well,5\n20.0,ill,3\n", "wait,treat,State\n0,5,well\n20,3,ill\n"]
+)
+def test_the_column_headed_state_need_not_come_first(write, text):
+    expected = {"wait": {"well": 0, "ill": 20}, "treat": {"well": 5, "ill": 3}}
+    assert read_loss(write(text)).values.to_pandas().to_dict() == expected
+
+
+def test_whole_numbers_before_the_states_may_be_losses(write):
+    with pytest.raises(InputError, match="'wait' could be an action, or number the rows"):
+        read_loss(write("wait,state,treat\n0,well,5\n20,ill,3\n"))
+
+
+@pytest.mark.parametrize(
     ("encoding", "labels", "currency"),
     [
         ("cp932", ["健康", "病気", "待機", "治療"], ""),
