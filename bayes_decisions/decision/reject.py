@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bayes_decisions.errors import InputError
+from bayes_decisions.errors import InputError, about
 from bayes_decisions.inputs.checks import check_number, read_count
 from bayes_decisions.inputs.labels import as_array
 
@@ -60,11 +60,13 @@ class Reject:
     def __post_init__(self) -> None:
         for name in ("threshold", "min_prob_best", "max_share"):
             if getattr(self, name) is not None:
-                object.__setattr__(self, name, check_number(getattr(self, name), f"Reject's {name}", 0, 1))
+                with about(name):
+                    object.__setattr__(self, name, check_number(getattr(self, name), f"Reject's {name}", 0, 1))
         for name in ("cost", "fee", "flagged"):
             value, called = copy.deepcopy(getattr(self, name)), f"Reject's {name}"
-            single = value is not None and (value if hasattr(value, "ndim") else as_array(value, called)).ndim == 0
-            object.__setattr__(self, name, check_number(value, called) if single and name != "flagged" else value)
+            with about(name):
+                single = value is not None and (value if hasattr(value, "ndim") else as_array(value, called)).ndim == 0
+                object.__setattr__(self, name, check_number(value, called) if single and name != "flagged" else value)
         if self.cost is not None and self.fee is not None:
             raise InputError(
                 "Reject has both cost= and fee=. Give cost=, the whole loss of a rejected case, or fee=, which is paid "

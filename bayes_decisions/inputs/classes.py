@@ -118,6 +118,13 @@ def read_classes(
         _check_event(values, named.labels, source.name)
         return Classes(values, "event", named.labels, {})
     from_zero = named.listed and not named.numbers and values.dtype.kind != "b"
+    if from_zero and source.stan and values.chunks is None and (values > 0).all():
+        one, zero = (dict(enumerate(named.labels, start)) for start in (1, 0))
+        raise InputError(
+            f"{values.name!r} holds codes from Stan, and none is 0. If they count from 1, as those of categorical_rng "
+            f"do, give states={one}; if from 0, states={zero}.",
+            argument="states",
+        )
     return Classes(values, "labels", named.labels, _numeric_codes(named), from_zero)
 
 
@@ -140,7 +147,7 @@ def check_same_states(have: Sequence[Any], known: Sequence[Any], name: str) -> N
 def state_positions(values: np.ndarray, codes: Mapping[Any, int]) -> np.ndarray:
     """The position among the states of each drawn label, or -1 for one that has none."""
     found, uniques = pd.factorize(values.ravel())
-    positions = [codes.get(label, -1) for label in uniques.tolist()]
+    positions = [codes.get(plain(label), -1) for label in uniques.tolist()]
     return np.array([*positions, -1])[found].reshape(values.shape)
 
 
@@ -202,7 +209,8 @@ def _find_state_dim(
         if state_dim not in dims:
             raise InputError(
                 f"state_dim is {state_dim!r}, but it can only be one of {listing(dims)} in {source.name}."
-                f"{suggestion(state_dim, dims)}"
+                f"{suggestion(state_dim, dims)}",
+                argument="state_dim",
             )
         return state_dim
     if STATE in dims:
@@ -286,7 +294,8 @@ def _state_labels(values: xr.DataArray, dim: Hashable, named: States | None, nam
     meanings, given = named.meanings, list(named.meanings.values())
     if len(given) != values.sizes[dim]:
         raise InputError(
-            f"states has {len(given)} labels, {listing(given)}, but {name} has {values.sizes[dim]} along {dim!r}."
+            f"states has {len(given)} labels, {listing(given)}, but {name} has {values.sizes[dim]} along {dim!r}.",
+            argument="states",
         )
     own = list(range(len(given))) if own is None else own
     if set(own) == set(meanings):

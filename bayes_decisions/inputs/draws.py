@@ -200,7 +200,10 @@ def _from_trace(trace: Any, var_name: Any, group: str | None, name: str) -> Sour
         found = _from_dataset(trace.to_dataset(), var_name, trace.name and str(trace.name), name)
         return replace(found, divergences=found.divergences or count_divergences(trace.root))
     if group is not None and (not isinstance(group, str) or group not in groups):
-        raise InputError(f"{name} has no group {group!r}; its groups are {listing(groups)}.{suggestion(group, groups)}")
+        raise InputError(
+            f"{name} has no group {group!r}; its groups are {listing(groups)}.{suggestion(group, groups)}",
+            argument="group",
+        )
     searched = {key: groups[key] for key in (GROUPS if group is None else [group]) if len(groups.get(key, ()))}
     if not searched:
         raise InputError(
@@ -248,7 +251,9 @@ def _from_dataset(data: xr.Dataset, var_name: Any, group: str | None, name: str)
         if not mains and len(known) != 1:
             if not known:
                 raise InputError(f"{name} has no variables, and so no draws.")
-            raise InputError(f"{name} has the variables {listing(known, 30)}. Choose with var_name=.")
+            raise InputError(
+                f"{name} has the variables {listing(known, 30)}. Choose with var_name=.", argument="var_name"
+            )
         var_name = (mains or known)[0]
     for wanted in _names(var_name):
         if wanted not in known:
@@ -271,7 +276,7 @@ def _names(var_name: Any) -> list[Any]:
 def _unknown(wanted: Any, places: Mapping[str, xr.Dataset], name: str) -> InputError:
     known = "; ".join(f"{place} {listing(data.data_vars, 30)}" for place, data in places.items())
     every = [variable for data in places.values() for variable in data.data_vars]
-    return InputError(f"var_name {wanted!r} is not in {name}: {known}.{suggestion(wanted, every)}")
+    return InputError(f"var_name {wanted!r} is not in {name}: {known}.{suggestion(wanted, every)}", argument="var_name")
 
 
 def _with_replicates(found: Source) -> Source:

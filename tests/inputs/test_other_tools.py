@@ -81,6 +81,8 @@ def test_stans_integers_are_outcomes_and_its_classes_count_from_one():
     draws = trace({"y": (P > 0.1) + 1, "p": P})
     draws.posterior.attrs["inference_library"] = "stan"
     drawn, event = (bd.decide(draws, LOSS, var_name=name, states={2: "ill", 1: "well"}) for name in ("y", "p"))
+    with pytest.raises(bd.InputError, match="none is 0"):
+        bd.decide(draws, LOSS, var_name="y", states=STATES)
     assert (drawn.draws_of, event.draws_of) == ("loss", "risk")
     np.testing.assert_allclose([drawn.risk, event.risk], [[5, 0.5], [1.6, 0.84]])
 
@@ -88,7 +90,7 @@ def test_stans_integers_are_outcomes_and_its_classes_count_from_one():
 def test_text_that_spells_a_state_is_that_state():
     loss = {0: LOSS["well"], 1: LOSS["ill"]}
     shares = xr.DataArray([[0.25, 0.75]], {"class": ["1", "0"]}, ["draw", "class"])
-    for draws in (shares, xr.DataArray(["0", "1", "0", "0"], dims="draw")):
+    for draws in (shares, *(xr.DataArray(np.array([0, 1, 0, 0]).astype(kind), dims="draw") for kind in "US")):
         assert bd.decide(draws, loss).risk.values.tolist() == [2.5, 0.75]
 
 
