@@ -5,7 +5,6 @@ import csv
 import inspect
 import io
 import os
-import re
 import signal
 import sys
 import threading
@@ -18,28 +17,27 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import bayes_decisions as bd
-from bayes_decisions.errors import DecisionWarning, InputError, about, listing, suggestion
+from bayes_decisions.errors import DecisionWarning, InputError, about
 from bayes_decisions.files.atomic import check_writable, destination, whole_file, writing
 from bayes_decisions.files.sources import all_existing, existing, is_saved_trace
 
 # What loads pandas or xarray is imported where it is used, so that --help and usage errors come at once.
 if TYPE_CHECKING:
-    import xarray as xr
-
     from bayes_decisions.files.export import Writer
 
 _PROGRAM = "bayes-decisions"
 #: The rows printed when a file takes them all.
 _PREVIEW = 20
 #: The flag that sets each of the library's arguments.
-_FLAGS = {name: f"--{name.replace('_', '-')}" for name in ("states", "group", "state_dim", "draws_of", "ci_prob")}
-_FLAGS |= {"var_name": "--var", "Reject's cost": "--reject-cost", "Reject's threshold": "--threshold"}
+_FLAGS = {
+    name: f"--{name.replace('_', '-')}" for name in ("loss", "states", "group", "state_dim", "draws_of", "ci_prob")
+}
+_FLAGS |= {"var_name": "--var", "cost": "--reject-cost", "fee": "--reject-fee", "threshold": "--threshold"}
 #: Those that are for the loss table alone.
 _LOSS_FLAGS = {name: f"--{name}" for name in ("sheet", "decimal", "encoding")}
-#: In a message: the user's own text in quotes, or else a word, with any ``=`` and value after it.
-_TERM = re.compile(
-    r"""(?<!\w)(['"]).*?\1|(?P<name>Reject's \w+|[\w./-]+)(?P<set>=(?P<value>\[.*?\]|\{.*?\}|'.*?'|\(\))?)?"""
-)
+_HOW_TO_TYPE = {"states": " A,B for a list, and --states 1=A,2=B for a mapping"}
+#: Control characters spelled out, so that no label can act on the terminal.
+_VISIBLE = {code: repr(chr(code))[1:-1] for code in (*range(10), *range(11, 32), *range(127, 160))}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -101,6 +99,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--loss", required=True, metavar="FILE", help="CSV, TSV or xlsx: states down, actions across")
     add("--states", metavar="A,B", help="the states in the draws' order; or 1=A,2=B for codes not from 0")
     add("--reject-cost", type=float, metavar="C", help="reject a case whose least risk is above C")
+    add("--reject-fee", type=float, metavar="F", help="reject a case where knowing its state saves more than F")
     add("--threshold", type=float, metavar="T", help="reject a case with no class probability of T or more")
     add("--out", action="append", default=[], metavar="FILE", help=".csv, .parquet or .nc; may be repeated")
     add("--report", metavar="FILE", help="an HTML page for someone who is no statistician")
@@ -157,21 +156,16 @@ def _report_writer(path: Path) -> "Writer":
 
 
 def _decide(arguments: argparse.Namespace, draw_files: list[Path], loss_file: Path) -> "bd.Decision":
-    from bayes_decisions.inputs.draws import read_source
-
-    rules = {"cost": arguments.reject_cost, "threshold": arguments.threshold}
+    rules = {"cost": arguments.reject_cost, "fee": arguments.reject_fee, "threshold": arguments.threshold}
     reject = bd.Reject(**rules) if any(rule is not None for rule in rules.values()) else None
     loss = bd.read_loss(loss_file, sheet=arguments.sheet, decimal=arguments.decimal, encoding=arguments.encoding)
     states = None if arguments.states is None else _states(arguments.states, loss.states)
     streamed = find_spec("dask") is not None and all(map(is_saved_trace, draw_files))
     with about("paths"):
         draws = bd.read_draws(draw_files, chunks="auto" if streamed else None)
-    where = {"var_name": arguments.var, "group": arguments.group}
-    options = {name: getattr(arguments, name) for name in ("state_dim", "draws_of", "ci_prob")}
+    options = {name: getattr(arguments, name) for name in ("group", "state_dim", "draws_of", "ci_prob")}
     try:
-        if isinstance(states, list):
-            _check_codes_start_at_zero(read_source(draws, **where).array, states)
-        return bd.decide(draws, loss, reject=reject, states=states, **where, **options).compute()
+        return bd.decide(draws, loss, var_name=arguments.var, states=states, reject=reject, **options).compute()
     except (OSError, RuntimeError) as error:  # from a part of a file that is read only now
         raise InputError(f"{draw_files[0]} cannot be read ({error}). Copy or save it again.") from error
     finally:
@@ -185,28 +179,13 @@ def _states(text: str, known: list[Any]) -> list[Any] | dict[Any, Any]:
     items = [item.strip() for item in next(csv.reader([" ".join(text.split())], skipinitialspace=True), [])]
     coded = bool(items) and all("=" in item and item not in by_text for item in items)
     codes, _, names = zip(*(item.partition("=") for item in items), strict=True) if coded else ((), (), items)
-    for name in (names := [name.strip() for name in names]):
-        if name not in by_text:
-            raise InputError(
-                f"--states names {name!r}, but the loss table's states are {listing(known)}.{suggestion(name, known)}"
-            )
-    states = [by_text[name] for name in names]
+    states = [by_text.get(name.strip(), name.strip()) for name in names]
     if not coded:
         return states
-    keys = [int(code) if re.fullmatch(r"-?\d+ ?", code) else code.strip() for code in codes]
+    keys = [int(code) if code.strip().removeprefix("-").isdecimal() else code.strip() for code in codes]
     if len(set(keys)) < len(keys):
-        raise InputError(f"--states {text} gives a code twice. Give each code one state.")
+        raise InputError(f"{text} gives a code twice. Give each code one state.", argument="states")
     return dict(zip(keys, states, strict=True))
-
-
-def _check_codes_start_at_zero(values: "xr.DataArray", states: list[Any]) -> None:
-    """Stan and R count classes from 1. Read from 0, those would pass unless the last class is drawn."""
-    if values.dtype.kind in "iu" and values.size and values.min() >= 1:
-        one, zero = (",".join(f"{c}={state}" for c, state in enumerate(states, start)) for start in (1, 0))
-        raise InputError(
-            f"{values.name!r} holds codes, and none is 0. If they count from 1, as Stan's categorical_rng "
-            f"does, give --states {one}; if from 0, --states {zero}."
-        )
 
 
 def _printout(decision: "bd.Decision", *, in_full: bool) -> str:
@@ -215,43 +194,24 @@ def _printout(decision: "bd.Decision", *, in_full: bool) -> str:
     parts = [shown.to_string(float_format=lambda number: f"{number:.6g}")]
     if len(shown) < len(summary):
         parts[0] += f"\n... and {len(summary) - len(shown):,} more cases"
-    parts.append(_in_flags(str(decision.describe()), _FLAGS))
+    parts.append(str(decision.describe()))
     return "\n\n".join(parts)
 
 
-def _in_flags(message: str, flags: dict[str, str]) -> str:
-    """A message of the library, where an argument is written ``name=`` or is no plain word, in terms of `flags`."""
-
-    def reworded(term: re.Match[str]) -> str:
-        name, value = term["name"], term["value"]
-        if name not in flags:
-            is_option = term["set"] and (name in _LOSS_FLAGS or name in inspect.signature(bd.decide).parameters)
-            return f"{term[0]} (in Python only)" if is_option else term[0]
-        if not term["set"] and name.isalpha():
-            return name
-        return flags[name] if value is None else f"{flags[name]} {_as_typed(value)}"
-
-    return _TERM.sub(reworded, message)
-
-
-def _as_typed(value: str) -> str:
-    """``['a', 'b']`` as ``a,b``, and ``{0: 'a'}`` as ``0=a``."""
-    if value[0] not in "[{":
-        return value
-    return re.sub(
-        r"""(['"])(.*?)\1|([:,]) """, lambda part: part[2] or {":": "=", ",": ","}.get(part[3], ""), value[1:-1]
-    )
-
-
-def _visible(text: str) -> str:
-    """The text with control characters spelled out, so that no label can act on the terminal."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
-
-
 def _tell(kind: str, message: object) -> None:
-    flags = _FLAGS if getattr(message, "argument", None) == "paths" else _FLAGS | _LOSS_FLAGS
+    """One line: the flag that it is about, the library's message as it is, and the flags for the options it names."""
+    argument, text = getattr(message, "argument", None), " ".join(str(message).split())
+    flags = _FLAGS if argument == "paths" else _FLAGS | _LOSS_FLAGS
+    options = [*_FLAGS, *_LOSS_FLAGS, *inspect.signature(bd.decide).parameters] if "=" in text else []
+    notes = [
+        f"{name}= is {flags.get(name, 'not available')}{_HOW_TO_TYPE.get(name, '')}"
+        for name in dict.fromkeys(options)
+        if f" {name}=" in f" {text}" or f"({name}=" in text
+    ]
+    text = f"{flags[argument]}: {text}" if argument in flags else text
+    text += f" On the command line, {'; '.join(notes)}." if notes else ""
     with suppress(OSError):  # There is nowhere left to say so.
-        print(f"{_PROGRAM}: {kind}: {_visible(_in_flags(' '.join(str(message).split()), flags))}", file=sys.stderr)
+        print(f"{_PROGRAM}: {kind}: {text.translate(_VISIBLE)}", file=sys.stderr)
 
 
 def _print(text: str) -> None:
@@ -262,7 +222,7 @@ def _print(text: str) -> None:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
         try:
-            print(_visible(text), flush=True)
+            print(text.translate(_VISIBLE), flush=True)
         except OSError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python would flush again at exit.
             raise
