@@ -144,15 +144,7 @@ def _outputs(arguments: argparse.Namespace, inputs: list[Path]) -> list[tuple[Pa
             raise InputError(f"{flag} {path} would write over the input {clash}. Choose another name.")
         if targets.count(target) > 1:
             raise InputError(f"{path} is named for two outputs. Give each a file of its own.")
-    return [(path, writer_for(path) if flag == "--out" else _report_writer(path)) for flag, path in named]
-
-
-def _report_writer(path: Path) -> "Writer":
-    if path.suffix.lower() in (".csv", ".parquet", ".nc", ".pdf", ".xlsx", ".docx"):
-        raise InputError(f"--report writes an HTML page, so {path} would mislead. End the name in .html.")
-    from bayes_decisions.report.write_report import write_report
-
-    return write_report
+    return [(path, writer_for(path) if flag == "--out" else bd.write_report) for flag, path in named]
 
 
 def _decide(arguments: argparse.Namespace, draw_files: list[Path], loss_file: Path) -> "bd.Decision":

@@ -108,7 +108,7 @@ def test_a_fee_is_charged_on_top_of_acting_best():
     assert run("pred.nc --reject-fee 0.1 --out out.nc") == 0
     saved = xr.load_dataset("out.nc", engine="h5netcdf")
     assert saved["reject_reason"].values.tolist() == ["fee"] * 4
-    np.testing.assert_allclose(saved["overall_risk"], 0.1 + 0.5 * P_ILL.mean())
+    np.testing.assert_allclose(saved["overall_risk"], 0.1 + 0.5 * P_ILL.mean(axis=-1))
 
 
 def test_codes_in_a_table_that_may_count_from_one_get_the_librarys_warning(capsys):
@@ -267,7 +267,7 @@ def test_a_report_that_cannot_be_written_leaves_no_output(monkeypatch):
     def fail(result, path):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr("bayes_decisions.report.write_report.write_report", fail)
+    monkeypatch.setattr("bayes_decisions.write_report", fail)
     before = files()
     assert run("pred.nc --out out.csv --report r.html") == 1
     assert files() == before

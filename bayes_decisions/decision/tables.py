@@ -9,7 +9,7 @@ import xarray as xr
 
 from bayes_decisions.decision.record import Record
 from bayes_decisions.errors import InputError, listing, plain
-from bayes_decisions.inputs.labels import object_array
+from bayes_decisions.inputs.labels import object_array, slashless_names
 
 #: The per-case fields that a summary shows after the risk, where a result has them.
 _COLUMNS = ("prob_best", "evpi", "margin", "margin_mcse", "too_close", "choice_mcse", "at_bound")
@@ -73,9 +73,7 @@ def storable(fields: Mapping[str, xr.DataArray], attrs: Mapping[str, Any]) -> xr
             texts[name] = _as_text(variable, distinct=name in data.indexes)
     coords = {name: texts.pop(name) for name in data.coords if name in texts}
     data = data.drop_vars(list(coords)).assign(texts).assign_coords(coords).assign_attrs(attrs)
-    # In netCDF and Zarr a slash parts groups, so names take the division slash, which looks the same.
-    names = {name for name in (*data.dims, *data.variables) if "/" in str(name)}
-    return data.rename({name: str(name).replace("/", "\N{DIVISION SLASH}") for name in names})
+    return data.rename(slashless_names(data))
 
 
 def _texts(labels: list[Any]) -> list[str]:

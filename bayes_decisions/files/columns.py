@@ -11,6 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from bayes_decisions.errors import InputError, listing, warn
+from bayes_decisions.inputs.labels import slashless_names
 from bayes_decisions.inputs.names import LOG_WEIGHT
 from bayes_decisions.inputs.reserved_columns import statistic_columns
 
@@ -49,11 +50,7 @@ def groups_from(frame: pd.DataFrame, coords: Mapping[Any, Any], *, dotted: bool,
 
 
 def _without_slashes(data: xr.Dataset) -> xr.Dataset:
-    """In a DataTree a slash parts groups, so names take the division slash, which looks the same."""
-    names = {
-        name: str(name).replace("/", "\N{DIVISION SLASH}") for name in (*data.variables, *data.dims) if "/" in str(name)
-    }
-    if names:
+    if names := slashless_names(data):
         warn(
             f"A trace allows no '/' in a name, so {listing(names)} are read as {listing(names.values())}, with U+2215."
         )

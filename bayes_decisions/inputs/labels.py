@@ -147,3 +147,9 @@ def as_dims(dims: Hashable | Iterable[Hashable], name: str) -> tuple[Hashable, .
     if len(set(found)) < len(found):
         raise InputError(f"{name} names a dim twice: {listing(found)}.")
     return found
+
+
+def slashless_names(data: xr.Dataset) -> dict[Any, str]:
+    """New names for those with a slash, which parts groups in a trace or a file. The division slash looks the same."""
+    names = (name for name in (*data.variables, *data.dims) if "/" in str(name))
+    return {name: str(name).replace("/", "\N{DIVISION SLASH}") for name in names}

@@ -58,6 +58,8 @@ def write_report(
         raise InputError(f"max_rows must be a whole number; got {max_rows!r}.")
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"path must be the name of a file, such as 'report.html'; got {type(path).__name__}.")
+    if os.path.splitext(path)[1].lower() in (".csv", ".parquet", ".nc", ".pdf", ".xlsx", ".docx"):
+        raise InputError(f"The report is HTML, so {os.path.basename(path)} would mislead. End the name in .html.")
     with whole_file(path) as scratch:
         page = _page(Facts(computed(result), int(max_rows)), label_text(title))
         scratch.write_text(page, encoding="utf-8", errors="backslashreplace")
