@@ -73,10 +73,22 @@ def listing(values: Iterable[Any], most: int = 8) -> str:
 
 
 def suggestion(wrong: Any, choices: Iterable[Any]) -> str:
-    """``" Did you mean 'x'?"`` for the choice nearest to `wrong`, or nothing if none is near."""
-    by_text = {str(choice).strip().casefold(): choice for choice in choices}
-    near = difflib.get_close_matches(str(wrong).strip().casefold(), by_text, n=1)
+    """``" Did you mean 'x'?"`` for the choice nearest to `wrong`, or nothing if none is near.
+
+    Only words can be misspelt. A number, a date or a tuple is near only to what reads the same, as "1" does to 1.
+    """
+    text, by_text = _spelling(wrong), {_spelling(choice): choice for choice in choices}
+    words = [key for key, choice in by_text.items() if key == text or (_is_word(wrong) and _is_word(choice))]
+    near = difflib.get_close_matches(text, words, n=1)
     return f" Did you mean {plain(by_text[near[0]])!r}?" if near else ""
+
+
+def _spelling(label: Any) -> str:
+    return str(plain(label)).strip().casefold()
+
+
+def _is_word(label: Any) -> bool:
+    return isinstance(text := plain(label), str) and any(character.isalpha() for character in text)
 
 
 def require(module: str, extra: str, purpose: str) -> ModuleType:

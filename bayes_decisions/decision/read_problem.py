@@ -20,6 +20,7 @@ from bayes_decisions.inputs.classes import check_same_states, read_class_source,
 from bayes_decisions.inputs.draws import Source, is_labelled, read_source, read_table
 from bayes_decisions.inputs.labels import label_array, label_positions, read_labels
 from bayes_decisions.inputs.names import ACTION, CI_BOUND, REPLICATE, STATE
+from bayes_decisions.inputs.polars_tables import from_polars, has_row_labels, is_polars_table
 from bayes_decisions.inputs.probabilities import ClassDraws
 from bayes_decisions.inputs.states import read_states
 from bayes_decisions.inputs.weights import Replicates, read_log_weights, read_replicates
@@ -39,7 +40,7 @@ def read_problem(draws: Any, loss: Any, utility: Any, options: Options) -> Probl
     """The problem of choosing among listed actions, under any form of loss."""
     given, name = one_of(loss, utility)
     if draws is None:
-        return _ready_problem(given, name, options)
+        return _ready_problem(from_polars(given), name, options)
     read = read_source if callable(given) else read_class_source
     return problem_from(read(draws, **options.where), given, name, options)
 
@@ -174,7 +175,7 @@ class Reading:
     @about("loss_args")
     def _argument(self, value: Any, name: str) -> Any:
         """An array that is matched to the cases, or a value that is passed as it is."""
-        if isinstance(value, xr.DataArray | pd.Series):
+        if isinstance(value := from_polars(value), xr.DataArray | pd.Series):
             return self.array(value, name, own=None, sampled=True)
         if isinstance(value, np.ndarray) and value.ndim:
             return self.array(value, name, own=self.options.outcome_dims)
@@ -225,7 +226,8 @@ def _ready_problem(given: Any, name: str, options: Options) -> Problem:
     check_numeric(source.array, name)
     reading = Reading(replace(source, values=source.array), options)
     losses = ReadyLosses(name=name, replicates=reading.replicates, draws=CaseArray(name, reading.source.array.variable))
-    rows = given.index if isinstance(given, pd.DataFrame) and given.index.nlevels == 1 else None
+    labelled = isinstance(given, pd.DataFrame) and given.index.nlevels == 1 and has_row_labels(given)
+    rows = given.index if labelled else None
     return replace(reading.problem(losses, None, draws_of="risk"), given=Given(reading.source, rows=rows))
 
 
@@ -276,6 +278,8 @@ def read_matrix(given: Any, options: Options) -> LossMatrix:
     """Whatever builds a matrix. An axis without labels takes them from ``states=`` or ``actions=``."""
     if isinstance(given, LossMatrix):
         return given
+    if is_polars_table(given):
+        return LossMatrix(given)
     if isinstance(given, Mapping | pd.DataFrame):
         return LossMatrix(given)
     labelled: Any = ()

@@ -13,6 +13,7 @@ from bayes_decisions.errors import InputError, listing, suggestion
 from bayes_decisions.inputs.draws import find_sample_dims
 from bayes_decisions.inputs.labels import UNNAMED, as_array, check_unique, from_pandas, reordering, same_labels
 from bayes_decisions.inputs.names import ACTION, CI_BOUND, RESERVED_DIMS, SAMPLE_DIMS
+from bayes_decisions.inputs.polars_tables import from_polars
 
 
 def lay_out(
@@ -84,7 +85,7 @@ class Aligner:
         loose : collection
             Its dims that came from a pandas index, which are found by their labels where the name is unknown.
         """
-        if isinstance(value, pd.Series | pd.DataFrame):
+        if isinstance(value := from_polars(value), pd.Series | pd.DataFrame):
             value = from_pandas(value, name, UNNAMED, ACTION)
             loose = value.dims[:1]
         elif not isinstance(value, xr.DataArray):

@@ -13,6 +13,7 @@ from bayes_decisions.inputs.alignment import Aligner
 from bayes_decisions.inputs.checks import first_bad
 from bayes_decisions.inputs.labels import UNNAMED, as_array, check_unique, from_pandas, object_array
 from bayes_decisions.inputs.names import OBS, SAMPLE_DIMS
+from bayes_decisions.inputs.polars_tables import from_polars
 
 
 def as_cases(
@@ -22,7 +23,7 @@ def as_cases(
 
     `labels` are those that the values may have. Where some are tuples, a tuple is one value, unless it lists labels.
     """
-    if isinstance(values, xr.Dataset | xr.DataTree):
+    if isinstance(values := from_polars(values), xr.Dataset | xr.DataTree):
         if len(values.data_vars) != 1:
             raise InputError(f"{name} has the variables {listing(values.data_vars)}. Pass the one that is meant.")
         values = next(iter(values.data_vars.values()))

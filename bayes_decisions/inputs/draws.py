@@ -22,6 +22,7 @@ from bayes_decisions.inputs.names import (
     SAMPLE_DIMS,
     STATE,
 )
+from bayes_decisions.inputs.polars_tables import from_polars
 from bayes_decisions.inputs.reserved_columns import DRAW_NAMES, counter_columns, statistic_columns
 
 GROUPS = ("predictions", "posterior_predictive", "posterior")
@@ -120,7 +121,7 @@ def read_source(
 
 def read_points(draws: Any, state_dim: Hashable = STATE, name: str = "draws") -> Source:
     """Read a table or a plain array as point probabilities: (case, state), or a vector."""
-    if isinstance(draws, pd.Series | pd.DataFrame):
+    if isinstance(draws := from_polars(draws), pd.Series | pd.DataFrame):
         return Source(from_pandas(draws, name, OBS, state_dim), name, ())
     array = np.ma.filled(draws.astype(float), np.nan) if np.ma.isMaskedArray(draws) else as_array(draws, name)
     if array.ndim > 2 or array.dtype.kind not in "biuf":

@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from bayes_decisions.errors import InputError, listing, plain, suggestion
+from bayes_decisions.inputs.polars_tables import has_row_labels, is_polars_table
 
 #: The dim of a pandas index without a name, until it is matched to a case dim.
 UNNAMED = "index"
@@ -99,7 +100,9 @@ def _levels_like(index: pd.Index, other: pd.Index) -> pd.Index:
 
 
 def as_array(value: Any, name: str) -> np.ndarray:
-    """Nested lists as an array."""
+    """Nested lists as an array. A Polars table would lose the names of its columns."""
+    if is_polars_table(value):
+        raise InputError(f"{name} is a Polars table, which is not read here. Pass one column, or its .to_pandas().")
     try:
         return np.asarray(value)
     except ValueError as error:
@@ -124,7 +127,8 @@ def from_pandas(value: pd.Series | pd.DataFrame, name: str, dim: str, columns: H
     data = value.to_numpy()
     if data.dtype == object:
         data = _narrowed(data)
-    array = xr.DataArray(data, dims=(row, columns)[: data.ndim], coords=index_coords(value.index, row))
+    coords = index_coords(value.index, row) if has_row_labels(value) else None
+    array = xr.DataArray(data, dims=(row, columns)[: data.ndim], coords=coords)
     if isinstance(value, pd.DataFrame):
         array = array.assign_coords({columns: label_array(read_labels(value.columns, f"{name}'s columns"))})
     return array

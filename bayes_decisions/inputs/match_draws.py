@@ -11,6 +11,7 @@ from bayes_decisions.errors import InputError
 from bayes_decisions.inputs.checks import read_rng
 from bayes_decisions.inputs.containers import is_trace
 from bayes_decisions.inputs.draws import GROUPS, find_group, find_sample_dims
+from bayes_decisions.inputs.polars_tables import from_polars
 
 
 def match_draws(draws: Any, like: Any, *, random_seed: Any = None, sample_dims: Any = None) -> Any:
@@ -41,7 +42,7 @@ def match_draws(draws: Any, like: Any, *, random_seed: Any = None, sample_dims: 
     >>> costs.shape, float(costs.mean())
     ((2, 3), 15.0)
     """
-    draws, like = _read(draws), _reference(like)
+    draws, like = _read(from_polars(draws)), _reference(like)
     target = find_sample_dims(like, sample_dims, "like")
     if not target:
         raise InputError("like has no draws to pair with.")

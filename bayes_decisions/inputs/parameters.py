@@ -15,6 +15,7 @@ from bayes_decisions.inputs.checks import check_finite, check_numeric
 from bayes_decisions.inputs.containers import is_trace
 from bayes_decisions.inputs.draws import find_group, find_sample_dims
 from bayes_decisions.inputs.labels import as_array, check_unique, reordering, same_labels
+from bayes_decisions.inputs.polars_tables import from_polars
 
 _MOST_COMPARED = 10**7
 _ROW = "the rows"
@@ -90,7 +91,7 @@ def read_parameters(params: Any, layout: Layout, name: str = "params", rows: pd.
     Draws pair by label where both sides have labels, and else by position, chain after chain. `rows` is the index
     of the table that the layout's draws came from.
     """
-    if isinstance(params, dict):
+    if isinstance(params := from_polars(params), dict):
         parts = [
             read_parameters(_entry(key, values, layout, name), layout, name, rows) for key, values in params.items()
         ]

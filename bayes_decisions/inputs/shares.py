@@ -15,6 +15,7 @@ from bayes_decisions.inputs.checks import SUM_TOLERANCE, check_finite, check_num
 from bayes_decisions.inputs.containers import is_trace
 from bayes_decisions.inputs.labels import as_array, read_labels
 from bayes_decisions.inputs.names import SAMPLE_DIMS, STATE
+from bayes_decisions.inputs.polars_tables import from_polars
 from bayes_decisions.inputs.states import read_states
 
 _OTHER_READINGS = (
@@ -97,7 +98,7 @@ def _stacked_like(value: Any, layout: Layout) -> Any:
 
 def _cells(given: Any, name: str, wanted: Sequence[Any], layout: Layout, states: Any) -> dict[Any, Any]:
     """What was given for each state."""
-    if isinstance(given, pd.DataFrame):
+    if isinstance(given := from_polars(given), pd.DataFrame):
         raise InputError(
             f"{name} is a DataFrame, whose rows could be cases or draws. Pass a DataArray with named dims, or "
             "{state: Series} for values by case."

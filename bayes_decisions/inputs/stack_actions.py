@@ -11,6 +11,7 @@ from bayes_decisions.errors import InputError, listing, suggestion
 from bayes_decisions.inputs.containers import count_divergences, groups_of, is_trace
 from bayes_decisions.inputs.labels import label_array, read_labels
 from bayes_decisions.inputs.names import ACTION, DIVERGENCES, LOG_WEIGHT
+from bayes_decisions.inputs.polars_tables import from_polars
 from bayes_decisions.inputs.reserved_columns import (
     CHAIN_NAMES,
     DRAW_NAMES,
@@ -67,6 +68,7 @@ def stack_actions(
     >>> stack_actions(table, "c_").mean("draw").to_series().to_dict()
     {'SoC': 11.0, 'Novel': 32.0}
     """
+    draws = from_polars(draws)
     dataset = _dataset(draws, group)
     dataset = dataset.set_coords(LOG_WEIGHT) if LOG_WEIGHT in dataset else dataset
     names = list(dataset.data_vars)

@@ -13,6 +13,7 @@ from bayes_decisions.inputs.alignment import Aligner, lay_out
 from bayes_decisions.inputs.checks import check_finite, check_number, check_numeric, first_bad
 from bayes_decisions.inputs.labels import UNNAMED, from_pandas
 from bayes_decisions.inputs.names import ACTION, REPLICATE, SAMPLE_DIMS
+from bayes_decisions.inputs.polars_tables import from_polars
 from bayes_decisions.losses.function.symbolic_array import Symbolic, elementwise
 
 
@@ -216,7 +217,7 @@ def power(size: np.ndarray, q: Any) -> np.ndarray:
 
 def _read(value: Any, name: str) -> Any:
     """A float, or a float copy of an array, with all values finite."""
-    if np.ndim(value) == 0:
+    if np.ndim(value := from_polars(value)) == 0:
         return check_number(value.item() if isinstance(value, xr.DataArray) else value, name)
     if np.ma.is_masked(value):
         raise InputError(f"{name} has masked values. Every value must be given; none is skipped.")

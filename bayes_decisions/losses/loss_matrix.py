@@ -19,6 +19,7 @@ from bayes_decisions.inputs.labels import (
     same_labels,
 )
 from bayes_decisions.inputs.names import ACTION, REJECT, SAMPLE_DIMS, STATE
+from bayes_decisions.inputs.polars_tables import from_polars, is_polars_table
 
 Cells = dict[tuple[int, int], xr.DataArray]
 
@@ -32,6 +33,7 @@ class LossMatrix:
         ======================================  ====================================================
         ``{state: {action: loss}}``             Cells are numbers, Series over cases, or DataArrays
         DataFrame                               Indexed by state, with a column for each action
+        Polars DataFrame                        The same, with the states in a column
         DataArray                               Dims ``state`` and ``action``, and any others
         2-D array or nested lists               Needs `states` and `actions`
         ======================================  ====================================================
@@ -194,7 +196,20 @@ def _best_ranges(table: np.ndarray) -> np.ndarray:
     return np.where(chosen[..., None], np.stack([lower, upper], axis=-1) + 0.0, np.nan)
 
 
+def _indexed_by_state(table: pd.DataFrame) -> pd.DataFrame:
+    """A table without an index, with its column of states as one."""
+    texts = [STATE] if STATE in table else [key for key in table if not pd.api.types.is_numeric_dtype(table[key])]
+    if len(texts) != 1:
+        raise InputError(
+            f"A Polars table has no index, so a loss matrix needs a column {STATE!r}, or one column of text, that "
+            f"names each row's state. Its columns are {listing(table.columns)}."
+        )
+    return table.set_index(texts[0])
+
+
 def _from_array(values: Any) -> xr.DataArray:
+    if is_polars_table(values):
+        values = _indexed_by_state(from_polars(values))
     if isinstance(values, pd.DataFrame):
         if values.index.name == ACTION or values.columns.name == STATE:
             raise InputError("The loss matrix has actions down its rows; states must be the rows. Transpose it.")
@@ -255,7 +270,7 @@ def _from_mapping(values: Mapping[Any, Any]) -> tuple[xr.DataArray, Cells, froze
 
 
 def _read_cell(cell: Any, name: str) -> xr.DataArray:
-    if isinstance(cell, pd.Series):
+    if isinstance(cell := from_polars(cell), pd.Series):
         cell = from_pandas(cell, name, UNNAMED)
     elif not isinstance(cell, xr.DataArray):
         array = np.asarray(_unmasked(cell))

@@ -17,6 +17,7 @@ from bayes_decisions.decision.read_problem import read_matrix
 from bayes_decisions.errors import InputError, about, listing, suggestion
 from bayes_decisions.inputs.checks import read_count, read_interval, read_rng
 from bayes_decisions.inputs.labels import label_array, read_labels
+from bayes_decisions.inputs.polars_tables import from_polars
 from bayes_decisions.losses.loss_matrix import LossMatrix
 from bayes_decisions.stats.bootstrap import bootstrap_means
 
@@ -93,14 +94,13 @@ def evaluate(
     doctor     0.35      0.75
     treat all  0.75      1.00
     """
-    if isinstance(policies, pd.DataFrame):
+    if isinstance(policies := from_polars(policies), pd.DataFrame):
         policies = {key: policies[key] for key in read_labels(policies.columns, "policies")}
     if not isinstance(policies, Mapping) or not policies:
         raise InputError("policies must map names to policies, as in {'model': decision, 'today': actions}.")
     if baseline is not None and (not isinstance(baseline, Hashable) or baseline not in policies):
-        raise InputError(
-            f"baseline is {baseline!r}, but the policies are {listing(policies)}.{suggestion(baseline, policies)}"
-        )
+        remedy = suggestion(baseline, policies) or " Add it to policies under a name, and give that name."
+        raise InputError(f"baseline is {baseline!r}, but the policies are {listing(policies)}.{remedy}")
     interval, n_draws = read_interval(ci_prob, ci_kind), read_count(n_draws, "n_draws")
     options = Options(
         states=states, actions=actions, loss_args=loss_args, sweep_dims=sweep_dims, outcome_dims=outcome_dims

@@ -93,7 +93,8 @@ def _check_charged(policies: list[Policy], problem: Problem, listed: bool) -> No
 
 
 def _positions(policy: Policy, decision: Decision) -> xr.Variable:
-    position = policy.positions(decision.actions, "the decision").variable
+    remedy = " To weigh another action, decide again with it among the actions."
+    position = policy.positions(decision.actions, "the decision", remedy).variable
     forbidden = decision.risk.variable.isel({ACTION: position}).isnull() & ~policy.rejected.variable
     if forbidden.any():
         action, place = first_bad(policy.action, forbidden)

@@ -26,6 +26,7 @@ from bayes_decisions.inputs.checks import check_finite, check_number, check_nume
 from bayes_decisions.inputs.draws import Source, read_source, read_table
 from bayes_decisions.inputs.labels import label_array, read_labels, same_labels
 from bayes_decisions.inputs.names import ACTION, DIVERGENCES, LOG_WEIGHT, REPLICATE
+from bayes_decisions.inputs.polars_tables import from_polars, has_row_labels
 from bayes_decisions.stats.averages import resample
 
 PRICE = "price"
@@ -169,7 +170,7 @@ def cost_effectiveness(
         ci_prob=ci_prob,
         ci_kind=ci_kind,
     ).compute()
-    if isinstance(costs, pd.DataFrame) and costs.index.nlevels == 1 and dims:
+    if isinstance(costs, pd.DataFrame) and costs.index.nlevels == 1 and has_row_labels(costs) and dims:
         decision = _with_rows(decision, costs.index)
     means, draws = _means_and_draws(data, dims, log_weights)
     return CostEffectiveness(decision, means, draws, actions[0 if reference is None else actions.index(reference)])
@@ -209,7 +210,7 @@ def _read(given: Any, name: str, action_dim: Hashable, sample_dims: Any) -> tupl
 
 def _as_table(given: Any, name: str) -> Any:
     """An array of draws by options, or a dict of each option's draws, as a DataFrame; a number each as a Series."""
-    if isinstance(given, np.ndarray) and given.ndim == 2:
+    if isinstance(given := from_polars(given), np.ndarray) and given.ndim == 2:
         return pd.DataFrame(given)
     if not isinstance(given, dict):
         return given

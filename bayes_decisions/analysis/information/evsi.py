@@ -23,6 +23,7 @@ from bayes_decisions.errors import InputError, listing
 from bayes_decisions.inputs.checks import check_number, read_entropy
 from bayes_decisions.inputs.labels import read_labels
 from bayes_decisions.inputs.parameters import Parameters, as_rows, on_draws, read_parameters
+from bayes_decisions.inputs.polars_tables import from_polars
 
 SIZE = "size"
 _NAMES = (SIZE, "value", "se", "evpi", "cost", "net", "years", "delay")
@@ -175,7 +176,7 @@ def _summaries(study: Any, parameters: Parameters, size: int, rng: np.random.Gen
         return np.zeros((1, layout.n_draws))
     if isinstance(study, Design):
         return simulate_design(study, parameters, size, rng)
-    result = study(parameters.data.copy(deep=True), size, rng)
+    result = from_polars(study(parameters.data.copy(deep=True), size, rng))
     name = f"The study's result for size {size}"
     if isinstance(result, Mapping | pd.DataFrame):
         parts = dict(result.items())

@@ -15,6 +15,7 @@ from bayes_decisions.errors import InputError, listing, plain, suggestion
 from bayes_decisions.inputs.alignment import align
 from bayes_decisions.inputs.checks import check_finite, check_number, check_numeric
 from bayes_decisions.inputs.names import ACTION
+from bayes_decisions.inputs.polars_tables import from_polars
 
 
 @dataclass(frozen=True)
@@ -123,7 +124,7 @@ def _read_bound(bound: Any, name: str, layout: Layout) -> xr.Variable:
 
 def _read_spending(spending: Any, name: str, options: list[Any], layout: Layout) -> xr.Variable:
     """What each option takes, in each case where that varies."""
-    if isinstance(spending, np.ndarray) and spending.ndim > 1:
+    if isinstance(spending := from_polars(spending), np.ndarray) and spending.ndim > 1:
         actions = options[: layout.sizes[ACTION]]
         if spending.shape != (shape := (*layout.shape(layout.total_dims), len(actions))):
             raise InputError(f"{name} has the shape {spending.shape}, but the cases by actions have {shape}.")

@@ -9,6 +9,7 @@ import pandas as pd
 
 from bayes_decisions.errors import InputError, listing, suggestion
 from bayes_decisions.inference.model.variables import full_name
+from bayes_decisions.inputs.polars_tables import from_polars
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +50,7 @@ class NewData(Mapping[str, Any]):
 
 def read_table(table: Any, name: str) -> Any:
     """A mapping or a DataFrame, with pandas in the place of Polars."""
-    table = _from_polars(table)
+    table = from_polars(table)
     if isinstance(table, pd.DataFrame):
         if not table.columns.is_unique:
             repeated = table.columns[table.columns.duplicated()]
@@ -59,13 +60,7 @@ def read_table(table: Any, name: str) -> Any:
         raise InputError(
             f"{name} must map names to arrays, as in {{'x': x}}, or be a DataFrame, but is a {type(table).__name__}."
         )
-    return {key: _from_polars(value) for key, value in table.items()}
-
-
-def _from_polars(value: Any) -> Any:
-    if not type(value).__module__.startswith("polars") or not hasattr(value, "get_columns"):
-        return value
-    return pd.DataFrame({column.name: column.to_numpy() for column in value.get_columns()})
+    return {key: from_polars(value) for key, value in table.items()}
 
 
 def read_data(
