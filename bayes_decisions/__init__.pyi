@@ -1,5 +1,6 @@
 from .analysis.class_priors.estimate_prior import estimate_prior as estimate_prior
 from .analysis.class_priors.shift_prior import shift_prior as shift_prior
+from .analysis.describe import describe as describe
 from .analysis.evaluation.bayes_risk import bayes_risk as bayes_risk
 from .analysis.evaluation.compare import compare as compare
 from .analysis.evaluation.confusion import confusion as confusion
@@ -7,8 +8,8 @@ from .analysis.evaluation.decision_curve import decision_curve as decision_curve
 from .analysis.evaluation.evaluate import evaluate as evaluate
 from .analysis.evaluation.is_novel import is_novel as is_novel
 from .analysis.evaluation.loo_weights import loo_weights as loo_weights
-from .analysis.evaluation.reject_curve import RejectCurve as RejectCurve
 from .analysis.evaluation.reject_curve import reject_curve as reject_curve
+from .analysis.evaluation.risk_coverage import RejectCurve as RejectCurve
 from .analysis.evaluation.simulate_loss import simulate_loss as simulate_loss
 from .analysis.information.cost_effectiveness import CostEffectiveness as CostEffectiveness
 from .analysis.information.cost_effectiveness import cost_effectiveness as cost_effectiveness

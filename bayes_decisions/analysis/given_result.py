@@ -6,8 +6,10 @@ from typing import Any
 import xarray as xr
 
 from bayes_decisions.compute.layout import Layout
+from bayes_decisions.decision.record import Record
 from bayes_decisions.decision.result import Decision, Result
 from bayes_decisions.errors import InputError
+from bayes_decisions.inputs.names import CI_BOUND
 
 
 def given_result(result: Any, function: str) -> Result:
@@ -37,6 +39,20 @@ def check_free_names(layout: Layout, names: Collection[str], function: str) -> N
     for dim in layout.case_dims:
         if dim in names:
             raise InputError(f"The decision has a dim {dim!r}, a name that the result of {function} needs. Rename it.")
+
+
+def attrs_of(record: Record, kind: str) -> dict[str, Any]:
+    """What the answer of the function `kind` records of the result that it is about, as text and numbers."""
+    about = record.description
+    terms = {"draws_of": about.draws_of, "given_as": about.given_as, "n_cases": record.n_cases}
+    return {"kind": kind, **record.rules.interval.attrs, **terms}
+
+
+def as_utility(losses: xr.DataArray) -> xr.DataArray:
+    """Losses, or intervals of them, as utilities."""
+    if CI_BOUND in losses.dims:
+        losses = losses.copy(data=losses.isel({CI_BOUND: [1, 0]}).to_numpy())
+    return 0 - losses
 
 
 def as_dataset(fields: Mapping[str, xr.DataArray], attrs: Mapping[str, Any]) -> xr.Dataset:

@@ -18,7 +18,7 @@ from bayes_decisions.inputs.classes import state_positions
 from bayes_decisions.inputs.names import REJECT
 
 #: What a result of `allocate` under a fee holds beside ``choice``: the fee, and the actions open to the expert.
-FEE, ALLOWED = "fee", "allowed"
+FEE, ALLOWED = "reject_fee", "allowed"
 
 
 @dataclass(frozen=True)

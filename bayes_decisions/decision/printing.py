@@ -102,11 +102,21 @@ def _rejections(record: Record, name: str) -> list[str]:
                     if reject.fee is None
                     else "charged the fee and the best action's loss in"
                 )
-            line += f" ({why}); they are {charged} the overall {name}"
+            line += f" ({why}); they are {charged} the overall {name}{_without_rejection(record)}"
         lines.append(line + ".")
     if (over := (reasons != "") & ~rejected).any():
         lines.append(f"Over the capacity: {count(over)} more met a reject rule, and get their best action.")
     return lines
+
+
+def _without_rejection(record: Record) -> str:
+    """How the overall figure compares with that of rejecting no case."""
+    if "reject_risk" not in record.fields:
+        return ", which is therefore not comparable with that of a policy that rejects none"
+    if record.description.sweep_dims:
+        return ""
+    means = record.as_given(np.array([record.fields["least_risk"].mean(), record.fields["mean_risk"]]))
+    return f", which would be {figures(*means)[0]} with none rejected"
 
 
 def remarks(record: Record) -> list[str]:
@@ -215,11 +225,11 @@ def _estimates(record: Record, rows: pd.DataFrame) -> dict[str, list[str]]:
         columns[record.interval_name] = [f"{lower} to {upper}" for _, lower, upper in estimates]
     for column in (record.score_name, "prob_best", "choice_mcse"):
         if column in rows and rows[column].notna().any():
-            columns[column] = [_share(value) if column == "prob_best" else figures(value)[0] for value in rows[column]]
+            columns[column] = [share(value) if column == "prob_best" else figures(value)[0] for value in rows[column]]
     return columns
 
 
-def _share(value: float) -> str:
+def share(value: float) -> str:
     """A share in percent that never rounds to certainty."""
     if math.isnan(value):
         return "n/a"
@@ -259,7 +269,7 @@ def _choices(record: Record) -> list[str]:
         line = f"{where} best action is {_label(row['best'], record)}, with {name.replace('_', ' ')} "
         line += _estimate(record, row[name], np.array([row["lower"], row["upper"]])) + "."
         if np.isfinite(row.get("prob_best", np.nan)):
-            line += f" It is best in {_share(row['prob_best'])} of the draws, and knowing the parameters would be worth"
+            line += f" It is best in {share(row['prob_best'])} of the draws, and knowing the parameters would be worth"
             line += f" {figures(row['evpi'])[0]}."
         lines.append(line + (f" The case is rejected ({row['reject_reason']})." if row["rejected"] else ""))
     if "evpi" in fields and record.description.states and not record.why_no_votes:

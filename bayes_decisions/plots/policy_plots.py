@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_decisions.analysis.evaluation.reject_curve import RejectCurve
+from bayes_decisions.analysis.evaluation.risk_coverage import RejectCurve
 from bayes_decisions.errors import InputError
 from bayes_decisions.plots import canvas
 from bayes_decisions.plots.case_selection import check_result, select

@@ -7,13 +7,13 @@ import numpy as np
 import xarray as xr
 
 from bayes_decisions.analysis.evaluation.follow_policies import follow, losses_under
-from bayes_decisions.analysis.given_result import as_dataset, check_free_names, given_result
+from bayes_decisions.analysis.given_result import as_dataset, attrs_of, check_free_names, given_result
 from bayes_decisions.compute.layout import Layout
 from bayes_decisions.compute.progress import in_memory
 from bayes_decisions.compute.runner import Output
 from bayes_decisions.decision.problem import LossDraws, sampling_error
 from bayes_decisions.decision.result import Result, record_of
-from bayes_decisions.errors import InputError
+from bayes_decisions.errors import InputError, plain
 from bayes_decisions.inputs.names import CI_BOUND
 from bayes_decisions.stats.averages import ROUNDING, average, resample
 from bayes_decisions.stats.intervals import Interval
@@ -40,7 +40,8 @@ def compare(decision: Result, policy: Any = None, *, baseline: Any, reject_cost:
     baseline
         Today's policy, in the same forms.
     reject_cost : float or array over cases, optional
-        The loss of the choice ``"reject"``. By default the decision's. It is needed where only one side rejects.
+        The whole loss of the choice ``"reject"``, by default the decision's cost or fee. One is needed where only one
+        side rejects. A policy that was made with ``Reject(fee=)`` pays its own fee, and the best action's loss.
 
     Returns
     -------
@@ -48,7 +49,7 @@ def compare(decision: Result, policy: Any = None, *, baseline: Any, reject_cost:
         For each case, the mean ``gain`` with its Monte Carlo error ``mcse``, its ``interval``, and the shares of draws
         ``prob_better`` and ``prob_worse``, which leave out ties. The same for the sum over cases, as ``total_gain``
         and so on, with its equally weighted ``total_draws``. Where weights vary by case there is no joint posterior,
-        and of the totals only ``total_gain`` is a number.
+        and of the totals only ``total_gain`` is a number. `describe` shows it in words.
 
     Examples
     --------
@@ -75,8 +76,18 @@ def compare(decision: Result, policy: Any = None, *, baseline: Any, reject_cost:
     totals = in_memory(problem.run_on_total(functools.partial(_total_gains, interval), outputs, total))
     totals["gain"] = fields["gain"].sum(layout.total_dims, skipna=False)
     totals["draws"] = totals["draws"].transpose(*layout.sample_dims, ...)
-    attrs = {**interval.attrs, "draws_of": decision.draws_of, "given_as": problem.losses.name}
+    attrs = attrs_of(record_of(decision), "compare") | {
+        "policy": "the decision" if policy is None else _called(policy, "the policy", decision),
+        "baseline": _called(baseline, "the baseline", decision),
+    }
     return as_dataset(fields | {f"total_{name}": field for name, field in totals.items()}, attrs)
+
+
+def _called(policy: Any, otherwise: str, decision: Result) -> str:
+    """One action for all cases is called by its label."""
+    label = plain(policy)
+    listed = isinstance(label, tuple) and label in record_of(decision).description.actions
+    return repr(label) if listed or isinstance(label, str | int | float) else otherwise
 
 
 def _gains(interval: Interval, draws: LossDraws, position: np.ndarray, charge: np.ndarray) -> dict[str, np.ndarray]:

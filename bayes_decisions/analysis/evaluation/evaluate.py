@@ -23,6 +23,16 @@ from bayes_decisions.stats.bootstrap import bootstrap_means
 
 #: Relative difference within which two policies' mean losses are tied.
 _TIE = 1e-12
+#: The columns that ``utility=`` adds, and the column of losses of which each is the negative.
+_AS_UTILITY = {
+    "utility": "loss",
+    "utility_lower": "upper",
+    "utility_upper": "lower",
+    "expected_utility": "expected",
+    "gain": "difference",
+    "gain_lower": "difference_upper",
+    "gain_upper": "difference_lower",
+}
 
 
 def evaluate(
@@ -53,12 +63,12 @@ def evaluate(
     Parameters
     ----------
     policies : mapping or DataFrame
-        From a name to a `Decision`, an `Optimum`, plain actions by case, or one action for all cases. The plain
-        action ``"reject"`` passes a case to a human, unless the loss has an action of that name.
+        From a name to a `Decision`, an `Optimum`, the result of `allocate`, plain actions by case, or one action for
+        all cases. The plain action ``"reject"`` passes a case to a human, unless the loss has an action of that name.
     truth : array, Series, DataArray or Dataset
         Each case's state or outcome. Cases are matched by label where both sides have labels.
     loss, utility
-        Exactly one: a matrix or a function, as in `decide` and `optimize`. The table is in losses either way.
+        Exactly one: a matrix or a function, as in `decide` and `optimize`.
     reject_cost, reject_fee : float or array over cases, optional
         The whole loss of a rejected case; or an expert's fee, paid on top of the best action's loss for the true
         state. One is needed if a policy rejects, unless it was made with ``Reject(fee=)`` and so has its own fee.
@@ -68,7 +78,8 @@ def evaluate(
         What the codes 0, 1, ... in `truth` mean, and the rows of a matrix without labels. Where the states are also
         the matrix's actions, a classifier's codes are read likewise.
     actions : list, optional
-        The columns of a matrix without labels, or the actions of a function if one is called ``"reject"``.
+        The columns of a matrix without labels, or the actions of a function: those of the expert under `reject_fee`,
+        or all if one is a tuple or is called ``"reject"``.
     loss_args, sweep_dims, outcome_dims, ci_prob, ci_kind : optional
         As in `decide`. The policies' own sweep dims need not be named.
     n_draws : int
@@ -81,8 +92,12 @@ def evaluate(
         A row for each policy (and value of the sweep dims). ``loss`` is the mean over cases, with its ``lower`` and
         ``upper`` bounds. ``prob_best`` is the share of draws in which the policy loses least; ties are split.
         ``coverage`` is the share of cases not rejected. ``expected`` is the mean of this loss and reject cost
-        under the policy's own draws, and NaN for plain actions. A policy made from a function of parameters or from
+        under the policy's own draws, and NaN where it has none. A policy made from a function of parameters or from
         ready losses, to which this loss cannot be applied, shows its own risk.
+
+        Those columns are losses. ``utility=`` adds ``utility``, ``utility_lower``, ``utility_upper`` and
+        ``expected_utility``, and over a baseline ``gain``, ``gain_lower`` and ``gain_upper``. `describe` shows the
+        table in words.
 
     Examples
     --------
@@ -142,9 +157,12 @@ def evaluate(
             "difference_lower": gaps[..., 0],
             "difference_upper": gaps[..., 1],
         }
+    if name == "utility":
+        columns |= {new: 0 - columns[old] for new, old in _AS_UTILITY.items() if old in columns}
     table = pd.DataFrame({key: values.ravel() for key, values in columns.items()}, index=_rows(list(policies), layout))
     covers = "each policy's mean loss on further cases like these (Bayesian bootstrap)"
-    table.attrs = interval.attrs | {"covers": covers, "given_as": name, "n_cases": spent.shape[2]}
+    table.attrs = {"kind": "evaluate", **interval.attrs, "covers": covers, "given_as": name, "n_cases": spent.shape[2]}
+    table.attrs |= {} if baseline is None else {"baseline": repr(baseline)}
     return table
 
 

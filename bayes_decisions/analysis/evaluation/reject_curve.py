@@ -1,161 +1,65 @@
 """Risk against coverage: what passing the hardest cases to a human buys."""
 
 import functools
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from bayes_decisions.analysis.evaluation.policy_losses import Scoring, realised
+from bayes_decisions.analysis.evaluation.risk_coverage import COVERAGE, RejectCurve
 from bayes_decisions.analysis.evaluation.trial import read_trial
-from bayes_decisions.analysis.given_result import given_result
+from bayes_decisions.analysis.given_result import as_utility, attrs_of, given_result
 from bayes_decisions.compute.memory import check_fits
 from bayes_decisions.compute.progress import in_memory
 from bayes_decisions.compute.runner import Output
 from bayes_decisions.decision.problem import LossDraws, Problem
 from bayes_decisions.decision.record import Record
-from bayes_decisions.decision.reject import Reject
 from bayes_decisions.decision.result import Result, problem_of, record_of
 from bayes_decisions.errors import InputError, about, listing
-from bayes_decisions.inputs.checks import check_number
 from bayes_decisions.inputs.names import CI_BOUND
+from bayes_decisions.losses.criteria import ChanceConstraint
 from bayes_decisions.losses.matrix import MatrixLosses
-from bayes_decisions.stats.averages import ROUNDING, average
+from bayes_decisions.stats.averages import ROUNDING
 from bayes_decisions.stats.intervals import BOUNDS
 
-#: For each way to rank the cases: the rule of `Reject` that applies it, and the sign that puts easy cases first.
-_RULES = {"risk": ("max_risk", 1), "probability": ("threshold", -1), "prob_best": ("min_prob_best", -1)}
-_COVERAGE = "coverage"
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class RejectCurve:
-    """The risk of the cases kept, as more and more are kept. See `reject_curve`.
-
-    Its fields run along ``coverage``, the share of cases kept, with a point for each distinct cutoff.
-    """
-
-    _data: xr.Dataset
-    #: The mean loss of the cases kept (point, draw), and the draws' weights. There may be no draws.
-    _draws: np.ndarray
-    _weights: np.ndarray | None
-
-    @property
-    def coverage(self) -> xr.DataArray:
-        """The share of cases kept."""
-        return self._data[_COVERAGE]
-
-    @property
-    def risk(self) -> xr.DataArray:
-        """The posterior mean loss of the cases kept, for each of them."""
-        return self._data["risk"]
-
-    @property
-    def interval(self) -> xr.DataArray:
-        """The band of `risk`; NaN for point values, and under weights that vary by case."""
-        return self._data["interval"].assign_attrs(self._data.attrs)
-
-    @property
-    def cutoff(self) -> xr.DataArray:
-        """The rule's value: halfway between the last case kept and the first rejected."""
-        return self._data["cutoff"]
-
-    @property
-    def realised(self) -> xr.DataArray:
-        """The mean loss that the cases kept really brought."""
-        if "realised" not in self._data:
-            raise AttributeError("This curve has no realised: that comes with truth=.")
-        return self._data["realised"]
-
-    def point(self, target: float, prob: float | None = 0.95) -> xr.Dataset:
-        """The point of most coverage at which the risk is at most `target`, with posterior probability `prob`.
-
-        It gains ``prob_under``, that probability. With ``prob=None`` only the posterior mean must be at most
-        `target`, which is a loss, also beside ``utility=``.
-        """
-        limit = check_number(target, "target")
-        limit += 1e-12 * abs(limit)
-        sampled = bool(self._draws.shape[-1])
-        under = average((self._draws <= limit), self._weights) if sampled else np.full(self.risk.size, np.nan)
-        if prob is None:
-            holds = self.risk.to_numpy() <= limit
-        elif not 0 < check_number(prob, "prob") <= 1:
-            raise InputError(f"prob must be above 0 and at most 1, such as 0.95; got {prob!r}.")
-        elif sampled:
-            holds = under >= prob * (1 - 1e-12)
-        else:
-            raise InputError(
-                "prob needs draws that all cases share, which point values and weights that vary by case do not give. "
-                "Pass prob=None to hold the mean risk under the target."
-            )
-        if not holds.any():
-            reach = (
-                "" if prob is None else f" with probability {prob:g}; the most that any reaches is {under.max():.3g}"
-            )
-            raise InputError(
-                f"No rule that keeps a case holds the risk under target={target:g}{reach}. The least mean risk is "
-                f"{float(self.risk.min()):.3g}."
-            )
-        return self._data.assign(prob_under=(_COVERAGE, under)).isel({_COVERAGE: np.flatnonzero(holds)[-1]})
-
-    def rule(self, target: float, prob: float | None = 0.95) -> Reject:
-        """The `Reject` that rejects least while the risk of the cases kept is at most `target`; see `point`.
-
-        Deciding the same cases with it gives that point's coverage and risk. It is a cutoff, so it serves for new
-        cases too.
-        """
-        rule: dict[str, Any] = {_RULES[self._data.attrs["by"]][0]: float(self.point(target, prob)["cutoff"])}
-        return Reject(**rule)
-
-    def to_dataset(self) -> xr.Dataset:
-        """The fields as a Dataset that netCDF and Zarr accept."""
-        return self._data.copy(deep=True)
-
-    def summary(self) -> pd.DataFrame:
-        """A table with a row for each point."""
-        bounds = self._data["interval"].to_numpy()
-        table = self._data.drop_dims(CI_BOUND).to_dataframe()
-        table.insert(1, "lower", bounds[:, 0])
-        table.insert(2, "upper", bounds[:, 1])
-        table.attrs = dict(self._data.attrs)
-        return table
-
-    def __repr__(self) -> str:
-        attrs, table = self._data.attrs, self.summary()
-        rows = np.unique(np.searchsorted(table.index, np.linspace(0.1, 1, 10) - 1e-12).clip(max=len(table) - 1))
-        level = f"The {100 * attrs['ci_prob']:.6g}% interval ({attrs['ci_kind'].upper()}) covers {attrs['covers']}."
-        return "\n".join(
-            [
-                f"RejectCurve: {attrs['n_cases']:,} cases ranked by {attrs['by']}, {len(table):,} points",
-                table.iloc[rows].reset_index().to_string(index=False, float_format="{:.3g}".format),
-                level if self._draws.size else "There is no interval, since the cases share no draws.",
-            ]
-        )
+#: For each way to rank the cases, the sign that puts easy cases first.
+_SIGNS = {"risk": 1, "probability": -1, "prob_best": -1, "saving": 1}
+#: The fields that ``utility=`` adds, and the losses of which each is the negative.
+_AS_UTILITY = {
+    "expected_utility": "risk",
+    "utility_interval": "interval",
+    "realised_utility": "realised",
+    "mean_utility": "mean_risk",
+}
 
 
 def reject_curve(
     decision: Result,
     truth: Any = None,
     *,
-    by: Literal["risk", "probability", "prob_best"] = "risk",
+    by: Literal["risk", "probability", "prob_best", "saving"] = "risk",
     states: Any = None,
 ) -> RejectCurve:
     """The risk of the cases kept against the share kept, when the hardest are passed to a human.
 
     Cases are ranked once, by their posterior summary, so every draw keeps the same cases. Each takes its ``best``
-    action; the decision's own reject rules play no part. Cases that tie are kept or rejected together, and those
+    action; the decision's own reject rules pick no case. Cases that tie are kept or rejected together, and those
     that fail a chance constraint are never kept. The band has the decision's level and kind.
+
+    The risk of the cases kept leaves the others out. Where the decision has a reject cost or fee, ``mean_risk`` counts
+    them with it, and ``gain`` is what that saves a case against rejecting none.
 
     Parameters
     ----------
     decision : Decision or Optimum
     truth : array, Series or DataArray, optional
         Adds ``realised``, the mean loss that the cases kept really brought.
-    by : {"risk", "probability", "prob_best"}
-        Reject first the cases of largest risk, which is best for any loss; of least top class probability, as
-        ``Reject(threshold=)`` does; or of least ``prob_best``.
+    by : {"risk", "probability", "prob_best", "saving"}
+        Reject first the cases of largest risk, which keeps the risk of the rest lowest; of least top class probability,
+        as ``Reject(threshold=)`` does; of least ``prob_best``; or where rejecting saves most after its cost or fee,
+        as a capacity does. Use the last with a fee, or with profits.
     states : list or mapping, optional
         What the codes 0, 1, ... in `truth` mean.
 
@@ -178,67 +82,100 @@ def reject_curve(
     record, problem = record_of(decision), problem_of(decision, "reject_curve")
     _check_ranking(by, record, problem)
     layout, n_cases = problem.layout, record.n_cases
-    check_fits(16 * n_cases * layout.n_draws, "The cases' losses", "Draw the curve for a random sample of the cases.")
-    outputs = {"loss": Output(layout.sample_dims)} | ({"top": Output()} if by == "probability" else {})
-    kernel = functools.partial(_best_losses, by == "probability")
-    found = in_memory(problem.run(kernel, outputs, {"position": record.fields["position"].variable}))
-    risks, losses = record.of_best("risk").to_numpy().ravel(), found["loss"].to_numpy().reshape(n_cases, -1)
+    size = 16 * n_cases * layout.n_draws * (1 + problem.charges_rejection)
+    check_fits(size, "The cases' losses", "Draw the curve for a random sample of the cases.")
+    found = _each_case(record, problem, by)
+    risks = record.of_best("risk").to_numpy().ravel()
+    savings = risks - record.fields["reject_risk"].to_numpy().ravel() if problem.charges_rejection else risks
+    values = savings if by == "saving" else (found["top"] if by == "probability" else record.of_best(by).to_numpy())
+    values = values.ravel()
 
-    values = (found["top"] if by == "probability" else record.of_best(by)).to_numpy().ravel()
     feasible = np.flatnonzero(decision.reject_reason.to_numpy().ravel() != "infeasible")
     if not feasible.size:
         raise InputError("No case of decision meets its chance constraint, so none can be kept.")
-    order = feasible[np.argsort(_RULES[by][1] * values[feasible], kind="stable")]
-    rounding = 4 * (ROUNDING + problem.losses.precision)
-    kept, cutoffs = _cutoffs(values[order], rounding)
+    order = feasible[np.argsort(_SIGNS[by] * values[feasible], kind="stable")]
+    sizes = abs(values) + (by == "saving") * abs(risks)
+    kept, cutoffs = _cutoffs(values[order], sizes[order], 4 * (ROUNDING + problem.losses.precision))
     joint = problem.joint and bool(layout.sample_dims)
-    draws = _running_means(losses, order, kept) if joint else np.empty((len(kept), 0))
     shared = problem.weights() if joint else None
     weights = None if shared is None else shared.transpose(*layout.sample_dims, ...).to_numpy().ravel()
-    bounds = record.rules.interval.of(draws, weights) if joint else np.full((len(kept), 2), np.nan)
 
-    fields = {
-        "risk": (_COVERAGE, _running_means(risks, order, kept)),
-        "interval": ((_COVERAGE, CI_BOUND), bounds),
-        "cutoff": (_COVERAGE, cutoffs),
+    def band(draws: np.ndarray) -> tuple[tuple[str, str], np.ndarray]:
+        bounds = record.rules.interval.of(draws, weights) if joint else np.full((len(kept), 2), np.nan)
+        return (COVERAGE, CI_BOUND), bounds
+
+    def gains(each: np.ndarray) -> np.ndarray:
+        """The savings of the cases that are not kept, spread over all."""
+        never = np.delete(each, order, axis=0).sum(axis=0)
+        after = np.cumsum(np.concatenate([never[None], each[order[::-1]]]), axis=0)
+        return after[len(order) - kept] / n_cases
+
+    draws = _running_means(found["loss"], order, kept) if joint else np.empty((len(kept), 0))
+    fields: dict[str, Any] = {
+        "risk": (COVERAGE, _running_means(risks, order, kept)),
+        "interval": band(draws),
+        "cutoff": (COVERAGE, cutoffs),
     }
     if truth is not None:
-        fields["realised"] = (_COVERAGE, _running_means(_realised(decision, problem, truth, states), order, kept))
-    covers = (
-        "the expected loss of the cases kept"
-        if decision.draws_of == "risk"
-        else "the mean loss that may occur in the cases kept"
-    )
-    attrs = {key: decision.attrs[key] for key in ("ci_prob", "ci_kind", "draws_of", "given_as")}
-    attrs |= {"covers": covers, "by": by, "n_cases": n_cases}
-    return RejectCurve(xr.Dataset(fields, {_COVERAGE: kept / n_cases, CI_BOUND: BOUNDS}, attrs), draws, weights)
+        fields["realised"] = (COVERAGE, _running_means(_realised(decision, problem, truth, states), order, kept))
+    if problem.charges_rejection:
+        fields["mean_risk"] = (COVERAGE, risks.mean() - gains(savings))
+        fields |= {"gain": (COVERAGE, gains(savings)), "gain_interval": band(gains(found["saving"]))}
+    name = record.description.given_as
+    covers = f"the expected {name} of" if decision.draws_of == "risk" else f"the mean {name} that may occur in"
+    attrs = attrs_of(record, "reject_curve") | {"covers": f"{covers} the cases kept", "by": by}
+    data = xr.Dataset(fields, {COVERAGE: kept / n_cases, CI_BOUND: BOUNDS}, attrs)
+    if record.is_utility:
+        data = data.assign({new: as_utility(data[old]) for new, old in _AS_UTILITY.items() if old in data})
+    return RejectCurve(data, draws, weights, decision.reject)
 
 
 def _check_ranking(by: str, record: Record, problem: Problem) -> None:
     if sweeps := record.description.sweep_dims:
         raise InputError(f"decision varies along {listing(sweeps)}. Decide at one value for a reject curve.")
     with about("by"):
-        if not isinstance(by, str) or by not in _RULES:
-            raise InputError(f"by must be one of {listing(_RULES)}; got {by!r}.")
+        if not isinstance(by, str) or by not in _SIGNS:
+            raise InputError(f"by must be one of {listing(_SIGNS)}; got {by!r}.")
         if by == "probability" and not (isinstance(problem.losses, MatrixLosses) and problem.losses.shares_outcomes):
             raise InputError(
                 "by='probability' needs class probabilities that are the same under every action. Use by='risk'."
             )
         if by == "prob_best" and (why := record.why_no_votes if record.finite else "the actions are continuous"):
             raise InputError(f"by='prob_best' needs prob_best, which this decision lacks: {why}.")
+        if by == "saving" and not problem.charges_rejection:
+            raise InputError("by='saving' needs what rejecting costs. Decide with Reject(fee=...) or Reject(cost=...).")
+        if by == "saving" and not isinstance(record.rules.criterion, ChanceConstraint | None):
+            raise InputError(f"by='saving' is about the mean loss, but decision goes by {record.rules.criterion!r}.")
+
+
+def _each_case(record: Record, problem: Problem, by: str) -> dict[str, np.ndarray]:
+    """The ``loss`` (case, draw) of the best action; any ``saving`` by rejecting; any ``top`` class probability."""
+    draws = Output(problem.layout.sample_dims)
+    outputs = {"loss": draws} | ({"saving": draws} if problem.charges_rejection else {})
+    outputs |= {"top": Output()} if by == "probability" else {}
+    kernel = functools.partial(_best_losses, by == "probability")
+    found = in_memory(problem.run(kernel, outputs, {"position": record.fields["position"].variable}))
+    return {name: values.to_numpy().reshape(record.n_cases, -1) for name, values in found.items()}
 
 
 def _best_losses(top: bool, draws: LossDraws, position: np.ndarray) -> dict[str, np.ndarray]:
+    referral = draws.referral
     found = {"loss": draws.under(position)}
+    if referral is not None:
+        found["saving"] = found["loss"] - referral.expect(referral.loss)
     if top:
         found["top"] = np.broadcast_to(draws.mean(draws.probabilities()[:, 0]).max(axis=-1).clip(max=1), draws.size)
     return found
 
 
-def _cutoffs(ranked: np.ndarray, rounding: float) -> tuple[np.ndarray, np.ndarray]:
-    """How many cases each point keeps, and a value that parts them from the rest by more than rounding."""
-    size = np.maximum(abs(ranked[1:]), abs(ranked[:-1]))
-    steps = np.flatnonzero(abs(np.diff(ranked)) > rounding * size + ROUNDING * abs(ranked).mean())
+def _cutoffs(ranked: np.ndarray, sizes: np.ndarray, rounding: float) -> tuple[np.ndarray, np.ndarray]:
+    """How many cases each point keeps, and a value that parts them from the rest by more than rounding.
+
+    `sizes` are those of the numbers from which each value was computed.
+    """
+    steps = np.flatnonzero(
+        abs(np.diff(ranked)) > rounding * np.maximum(sizes[1:], sizes[:-1]) + ROUNDING * sizes.mean()
+    )
     return np.append(steps + 1, len(ranked)), np.append((ranked[steps] + ranked[steps + 1]) / 2, ranked[-1])
 
 

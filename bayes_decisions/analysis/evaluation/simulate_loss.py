@@ -10,11 +10,11 @@ import numpy as np
 import xarray as xr
 
 from bayes_decisions.analysis.evaluation.follow_policies import BY_EXPERT, follow
-from bayes_decisions.analysis.given_result import given_result
+from bayes_decisions.analysis.given_result import attrs_of, given_result
 from bayes_decisions.compute.progress import in_memory
 from bayes_decisions.compute.runner import Output
 from bayes_decisions.decision.problem import LossDraws, Problem
-from bayes_decisions.decision.result import Result, problem_of
+from bayes_decisions.decision.result import Result, problem_of, record_of
 from bayes_decisions.errors import InputError
 from bayes_decisions.inputs.checks import read_count, read_entropy
 from bayes_decisions.inputs.names import REPLICATE
@@ -51,7 +51,8 @@ def simulate_loss(
     n : int, optional
         The number of simulations. By default one for each draw, or 4,000 for point probabilities.
     reject_cost : float or array over cases, optional
-        The loss of a rejected case. By default the decision's; 0 leaves such cases out.
+        The whole loss of a rejected case; 0 leaves such cases out. By default the decision's cost or fee. Under a fee,
+        the expert meets the simulated outcome and takes the best action for it.
     joint : bool, optional
         Whether a replicate is one scenario for all cases, or each case draws its own. It is needed only for replicates
         with weights of your own.
@@ -60,8 +61,8 @@ def simulate_loss(
     Returns
     -------
     DataArray
-        Equally weighted totals along the sample dims (``draw``, if `n` is given) and the sweep dims. They are losses:
-        for a utility, negate them.
+        Equally weighted totals along the sample dims (``draw``, if `n` is given) and the sweep dims. They are losses.
+        Under ``utility=``, ``.total_utility`` holds the same as utilities. `describe` shows them in words.
 
     Examples
     --------
@@ -91,9 +92,15 @@ def simulate_loss(
 
     total = total.transpose(_SIMULATION, ...)
     if n is not None or not layout.sample_dims:
-        return total.drop_vars("draw", errors="ignore").rename({_SIMULATION: "draw"}).rename("total_loss")
-    dims = (*layout.sample_dims, *layout.kept_dims)
-    return layout.label(total.to_numpy().reshape(layout.shape(dims)), dims, "total_loss")
+        total = total.drop_vars("draw", errors="ignore").rename({_SIMULATION: "draw"})
+    else:
+        dims = (*layout.sample_dims, *layout.kept_dims)
+        total = layout.label(total.to_numpy().reshape(layout.shape(dims)), dims)
+    record, simulated = record_of(decision), [str(dim) for dim in total.dims if dim not in layout.kept_dims]
+    if record.is_utility:
+        total = total.assign_coords(total_utility=0 - total.variable)
+    attrs = attrs_of(record, "simulate_loss") | {"draws_of": "loss", "simulation_dims": "\n".join(simulated)}
+    return total.rename("total_loss").assign_attrs(attrs)
 
 
 def _check_simulable(problem: Problem) -> None:

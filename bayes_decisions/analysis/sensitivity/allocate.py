@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse
 import xarray as xr
 
-from bayes_decisions.analysis.given_result import as_dataset, check_free_names, given_decision
+from bayes_decisions.analysis.given_result import as_dataset, as_utility, attrs_of, check_free_names, given_decision
 from bayes_decisions.analysis.policy import ALLOWED, FEE, own_charge
 from bayes_decisions.analysis.sensitivity.integer_program import Program
 from bayes_decisions.analysis.sensitivity.shared_limits import SharedLimit, read_limits
@@ -27,6 +27,13 @@ from bayes_decisions.losses.criteria import ChanceConstraint
 LIMIT = "limit"
 _NAMES = (LIMIT, "choice", "changed", "risk", "used", "bound")
 _MOST_NAMED = 8
+#: The variables that ``utility=`` adds, and the losses of which each is the negative.
+_AS_UTILITY = {
+    "expected_utility": "risk",
+    "mean_utility": "mean_risk",
+    "total_utility": "total_risk",
+    "total_utility_interval": "total_interval",
+}
 
 
 def allocate(
@@ -43,8 +50,9 @@ def allocate(
     The integer program is solved exactly, by SciPy's HiGHS, anew at each point of a sweep. A case keeps the decision's
     choice unless a limit needs it to move; which of several equally good plans is returned is not specified.
 
-    Forbidden actions, and those that fail a chance constraint, stay closed. With a reject cost, ``"reject"`` is one
-    more action, within the decision's capacity. A case rejected by another rule stays rejected.
+    Forbidden actions, and those that fail a chance constraint, stay closed. With a reject cost or fee, ``"reject"``
+    is one more action, within the decision's capacity. A case rejected by another rule stays rejected.
+    What an expert then does uses up no limit: to keep room for it, name ``"reject"`` in the limit too.
 
     Parameters
     ----------
@@ -67,7 +75,9 @@ def allocate(
         For each case the ``choice``, whether it ``changed`` from the decision's, and its ``risk``. ``mean_risk``,
         ``overall_interval`` and ``overall_risk`` as in `Decision`; their sums over the cases, ``total_risk`` and
         ``total_interval``; and ``extra_risk``, what the limits add to that total. What is ``used`` of each ``limit``,
-        and its ``bound``. Risks are losses, also for a utility.
+        and its ``bound``. Risks are losses; ``utility=`` adds ``expected_utility``, ``mean_utility``,
+        ``total_utility`` and ``total_utility_interval``. Under a fee, ``reject_fee`` and the expert's ``allowed``
+        actions come along. It serves as a policy in `compare`, `simulate_loss` and `evaluate`, and `describe` shows it.
 
     Raises
     ------
@@ -106,10 +116,12 @@ def allocate(
     bounds = [_spread(limit.bound, layout, layout.kept_dims) for limit in limits]
     dims = (LIMIT, *layout.kept_dims)
     fields |= {"used": layout.label(used, dims), "bound": layout.label(np.array(bounds, dtype=float), dims)}
-    if (charge := own_charge(decision)) is not None and charge.is_fee:
+    if (charge := own_charge(decision)) is not None and charge.is_fee:  # The plan takes its expert along.
         fields |= {FEE: charge.amount, ALLOWED: decision.risk.notnull()}
-    attrs = {**record.rules.interval.attrs, "draws_of": decision.draws_of}
-    answer = as_dataset({"choice": fields["choice"]} | fields, attrs)
+    first = {name: fields[name] for name in ("choice", "changed")}
+    if record.is_utility:
+        first |= {name: as_utility(fields[loss]) for name, loss in _AS_UTILITY.items()}
+    answer = as_dataset(first | fields, attrs_of(record, "allocate"))
     return answer.assign_coords({LIMIT: object_array([limit.name for limit in limits])})
 
 
