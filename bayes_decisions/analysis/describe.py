@@ -203,32 +203,37 @@ def _simulate_loss(losses: xr.DataArray) -> Account:
 
 
 def _evppi(data: xr.Dataset) -> Account:
-    value = data["value"]
-    evpi = data["evpi"].broadcast_like(value).transpose(*value.dims)
-    table = _table(value, {"value for one case": value, "standard error": data["se"]})
-    table["share of EVPI"] = [
-        share(part / whole if whole else np.nan) for part, whole in zip(_flat(value), _flat(evpi), strict=True)
-    ]
-    if "population_value" in data and set(data["population_value"].dims) == set(value.dims):
-        table["for the population"] = _column(data["population_value"].transpose(*value.dims))
+    for_many = data.attrs.get("discounted_population", 1) != 1
+    prefix, whom = ("population_", "for the population") if for_many else ("", "for one case")
+    value, evpi = data[f"{prefix}value"], data[f"{prefix}evpi"]
+    columns = {"value for one case": data["value"]} if data["value"].size == value.size else {}
+    table = _table(value, columns | {f"value {whom}": value, "standard error": data[f"{prefix}se"]})
+    table["share of EVPI"] = [share(part) for part in _flat(value / evpi.where(evpi > 0))]
     order, lines = np.argsort(-_flat(value), kind="stable"), []
     if not _flat(value).any():
         lines.append("Learning any one of these alone is worth nothing that the draws can detect.")
     elif value.dims == ("group",):
         lines.append(
-            f"Learning {table.index[order[0]]!r} is worth most: {figures(float(value.max()))[0]} for one case. "
-            f"Learning all parameters is worth {figures(float(data['evpi']))[0]} (the EVPI)."
+            f"Learning {table.index[order[0]]!r} is worth most: {figures(float(value.max()))[0]} {whom}. "
+            f"Learning all parameters is worth {figures(float(evpi))[0]} (the EVPI)."
         )
-    lines.append(f"No study of those parameters can be worth more. Values are in units of {data.attrs['given_as']}.")
-    lines.append("They value the parameters only, not a test of the case's own state.")
+    lines += ["No study of a group's parameters is worth more than its value.", *_population(data)]
     return Account("The value of learning some parameters (EVPPI)", table.iloc[order], lines)
 
 
-def _evsi(data: xr.Dataset) -> Account:
-    title, reach = "The value of a study (EVSI)", figures(data.attrs["discounted_population"])[0]
-    lines = [
-        f"The population counts as {reach} cases, after any discounting. Values are in units of {data.attrs['given_as']}."
+def _population(data: xr.Dataset) -> list[str]:
+    """Whom a value of information is for, and what it is of."""
+    counts = _flat(xr.DataArray(data.get("discounted_population", data.attrs.get("discounted_population", 1))))
+    span = " to ".join(dict.fromkeys(f"{count:,.0f}" for count in (counts.min(), counts.max())))
+    whom = "one case" if (counts == 1).all() else f"a population that counts as {span} cases, after any discounting"
+    return [
+        f"Values are in units of {data.attrs['given_as']}, for {whom}.",
+        "They value learning about the parameters, not a test of the case itself.",
     ]
+
+
+def _evsi(data: xr.Dataset) -> Account:
+    title, lines = "The value of a study (EVSI)", _population(data)
     if (best := data["best_size"]).ndim:
         table = _table(best, {"net gain": data["best_net"], "population EVPI": data["population_evpi"]})
         table.insert(0, "best size", [f"{size:,}" for size in _flat(best)])
