@@ -39,6 +39,7 @@ from bayes_decisions.inference.quadrature.custom_density import density_program,
 from bayes_decisions.inference.quadrature.laws import Parametric, read_law
 from bayes_decisions.inference.row_blocks import Kernel
 from bayes_decisions.inference.sampling.forward import Inputs, Plan, check_not_own_parent, descendants, is_whole
+from bayes_decisions.inference.sampling.hidden_causes import find_hidden_causes, warn_of_unused_columns
 from bayes_decisions.inference.sampling.replicates import Quadrature, Sampler, check_nodes, pilot
 from bayes_decisions.inference.sampling.together import Together, last_steps
 from bayes_decisions.inputs.names import NodeKind
@@ -103,8 +104,15 @@ def choose_route(graph: ModelGraph, request: Request) -> Route:
             f"data gives {listing(late)}, which depends on {graph.target!r} and so comes after the action. Leave "
             f"it out of data, or leave out actions= to infer {graph.target!r} from it."
         )
-    known = set(graph.observed) if request.data.keeps_values else given.intersection(graph.observed)
-    return _forward(graph, request, known - {graph.target})
+    return _forward(graph, request, _known(graph, request.data) - {graph.target})
+
+
+def _known(graph: ModelGraph, data: NewData) -> set[str]:
+    """The observed variables whose values come with the rows, also through a formula of data."""
+    given = set(map(graph.slot, data))
+    computed = [name for name in graph.formulas if graph.is_computed(name)]
+    given |= {name for name in computed if given & graph.inputs_of([graph.formulas[name]])}
+    return set(graph.observed) if data.keeps_values else given.intersection(graph.observed)
 
 
 def _conditioned(joint: Joint, request: Request) -> Route:
@@ -169,8 +177,7 @@ def _forward(graph: ModelGraph, request: Request, known: set[str]) -> Route:
 
 def route_together(graph: ModelGraph, targets: Sequence[str], drawn: Collection[str], request: Request) -> Route:
     """The model run forwards to `targets`, which have the graph's rows. The variables `drawn` are unknown."""
-    given = {graph.slot(name) for name in request.data}
-    known = (set(graph.observed) if request.data.keeps_values else given.intersection(graph.observed)) - set(drawn)
+    known = _known(graph, request.data) - set(drawn)
     gaps = _with_gaps(graph, request.data, known)
     plan = Plan(graph, known, set_inputs(graph, request.options), request.data.keeps_parameters, gaps)
     last = last_steps(plan, targets, drawn)
@@ -211,13 +218,19 @@ def _bind(plan: Plan, programs: Sequence[Program], request: Request, free: Seque
     gaps = [step.name for step in plan.steps if step.fills_gaps]
     supplied = [name for name in (*plan.drawn, *plan.kept, *plan.actions, *free) if name not in gaps]
     n = rows_of_actions(graph, programs, request.options)
+    causes = find_hidden_causes(plan, request.data, request.coords)
+    read = [*programs, *(cause.program for cause in causes)]
+    missing = [*gaps, *(effect for cause in causes for effect in cause.effects)]
     rows = bind_rows(
-        graph, programs, request.data, request.coords, supplied=supplied, may_be_missing=gaps, n=n, random_seed=seed
+        graph, read, request.data, request.coords, supplied=supplied, may_be_missing=missing, n=n, random_seed=seed
     )
     _check_whole_gaps(graph, gaps, rows)
     check_new_groups(graph, programs, plan.changed, rows)
     redrawn = plan.keep_known_rows(rows, request.data.same_rows)
-    plan.check_evidence(set(plan.known) - plan.changed)
+    for cause in causes:
+        cause.draw_in(plan, rows)
+    plan.check_evidence()
+    warn_of_unused_columns(plan, request.data)
     warn_of_redrawn(graph, request.data, rows, redrawn)
     if not plan.actions:
         warn_of_stale_values(graph, programs, request.data)

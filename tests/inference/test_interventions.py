@@ -162,10 +162,10 @@ def test_an_action_that_cannot_have_its_whole_effect_is_refused():
 def test_a_latent_that_another_reading_informs_is_not_drawn_blind():
     with pm.Model() as model:
         truth = pm.Normal("truth", shape=N)
-        pm.Normal("x", truth, 0.1, observed=M)
+        pm.Normal("x", truth + pm.Normal("bias", shape=N), 0.1, observed=M)
         pm.Normal("y", 2 * truth, observed=Y)
     with pytest.raises(bd.ModelError, match=r"'x' is given, and says something about \['truth'\]"):
-        predict(model, {"truth": M}, "y", {"x": [1.0]})
+        predict(model, {"truth": M, "bias": M}, "y", {"x": [1.0]})
 
 
 @pytest.mark.parametrize(

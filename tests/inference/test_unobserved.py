@@ -97,11 +97,11 @@ def test_a_class_that_informs_a_parameter_is_not_inferred_without_it():
     with pm.Model() as model:
         kind = pm.Bernoulli("kind", 0.5, shape=N)
         pm.Normal("y", kind, observed=Y)
-        pm.Normal("total", kind.sum())
+        pm.Normal("y2", pm.Normal("total", kind.sum()), observed=Y)
     drawn = posterior(kind=Z, total=M[:, 0])
     np.testing.assert_array_equal(flat(bd.predict_proba(model, drawn, "kind").probability)[..., 1], Z)
     with pytest.raises(bd.ModelError, match="'total' depends on 'kind'"):
-        bd.predict_proba(model, drawn, "kind", {"y": NEW})
+        bd.predict_proba(model, drawn, "kind", {"y": NEW, "y2": NEW})
 
 
 def test_a_continuous_parameter_has_no_classes():

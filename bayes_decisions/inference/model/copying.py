@@ -7,6 +7,7 @@ import pymc as pm
 from pymc.distributions.shape_utils import change_dist_size
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import HasInnerGraph
+from pytensor.graph.traversal import ancestors
 from pytensor.tensor.type import TensorType
 
 from bayes_decisions.inference.engine import Lowering, Term, Tracer
@@ -86,6 +87,14 @@ def copy_model(
             news.append(variable if variable.name == old.name else variable.copy(old.name))
             copy.add_named_variable(news[-1], dims)
     return copy
+
+
+def only_with(model: Any, names: Collection[str]) -> Any:
+    """`model` with the random variables `names`, and with no other or anything that is computed from one."""
+    model = model.root
+    others = {rv for rv in model.basic_RVs if rv.name not in names}
+    parts = (*others, *model.deterministics, *model.potentials)
+    return copy_model(model, {}, without=[part.name for part in parts if not others.isdisjoint(ancestors([part]))])
 
 
 def parts_of(model: Any) -> list[Any]:

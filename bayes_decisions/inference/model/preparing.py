@@ -14,6 +14,7 @@ from bayes_decisions.inference.model.split_rows import (
     without_imputation,
     without_mask,
     without_minibatches,
+    without_unknown_effects,
 )
 from bayes_decisions.inference.model.training_columns import in_training_order, name_arrays, warn_of_unread_changes
 from bayes_decisions.inference.model.turning import with_rows_first
@@ -75,6 +76,8 @@ def prepare(
     if isinstance(actions, Mapping):
         actions = {_action_name(scope, key, columns, training): values for key, values in actions.items()}
     model = without_filled_gaps(model, [*new, *(actions if isinstance(actions, Mapping) else ())])
+    if len(names) == 1 and not new.keeps_values and actions is None:
+        model = without_unknown_effects(model, names[0], new)
     for name in names:
         model = with_rows_first(model, name, new, coords)
     return Prepared(without_fitted_rows(model, names), names, new, actions)

@@ -22,7 +22,7 @@ from pytensor.tensor.type import TensorType
 
 from bayes_decisions.errors import ModelError
 from bayes_decisions.inference.model import symbolic
-from bayes_decisions.inference.model.copying import Rewriter, copy_model, evaluated, parts_of, resized
+from bayes_decisions.inference.model.copying import Rewriter, copy_model, evaluated, only_with, parts_of, resized
 from bayes_decisions.inference.model.symbolic import GATHERS, SCATTERS, is_from
 
 
@@ -129,6 +129,26 @@ def without_fitted_rows(model: Any, targets: Collection[str]) -> Any:
             parameters = [symbolic.tensor_of(rv).sum() for rv in root.free_RVs if rv in reads]
             replacements[potential] = sum(parameters, start=pt.zeros(()))
     return copy_model(root, replacements) if replacements else model
+
+
+def without_unknown_effects(model: Any, target: str, given: Collection[str]) -> Any:
+    """`model` without the free variables after an unobserved `target` that lead to nothing `given`.
+
+    They tell nothing about the target. Nor do the observed variables after them, which go too.
+    """
+    root = model.root
+    rv = root.named_vars.get(target)
+    known = [other for other in root.observed_RVs if other.name in given or _is_in(root.rvs_to_values[other], given)]
+    if rv not in root.free_RVs or rv not in ancestors(known):
+        return model
+    needed = {rv, *ancestors([*known, *root.potentials])}
+    idle = {other for other in root.free_RVs if other not in needed and rv in ancestors([other])}
+    kept = [other.name for other in root.basic_RVs if idle.isdisjoint(ancestors([other]))]
+    return only_with(root, kept) if idle else model
+
+
+def _is_in(formula: Any, names: Collection[str]) -> bool:
+    return any(part.name in names for part in ancestors([formula]))
 
 
 def without_mask(model: Any, target: str, keep_rows: bool) -> Any:

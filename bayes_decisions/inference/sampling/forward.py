@@ -34,6 +34,8 @@ class Step:
     changes: bool = False
     #: Whether the rows give it, and it is drawn only where they have NaN.
     fills_gaps: bool = False
+    #: Draws it given its known effects, in the place of `program`.
+    given_effects: Callable[..., Inputs] | None = None
 
 
 @dataclass
@@ -126,19 +128,21 @@ class Plan:
             rows.per_row[_KNOWN] = (places >= 0)[None, None]
         return []
 
-    def check_evidence(self, evidence: Iterable[str]) -> None:
-        """Refuse to draw from its prior a variable that the row's known values say something about."""
-        unknown = [step.name for step in self.steps if not step.changes]
-        for name in evidence:
-            if hidden := [other for other in unknown if name in self._reached_from(other)]:
-                raise ModelError(
-                    f"{name!r} is given, and says something about {listing(hidden)}, which {self.graph.target!r} "
-                    "depends on and new rows do not have. Only the target itself can be inferred from what it "
-                    f"causes: give {listing(hidden)} if it is observed, or integrate it out of the model."
-                )
+    def known_effects(self, name: str) -> list[str]:
+        """The known values of a row that say something about `name`, unless it comes after the action."""
+        effects = set() if name in self.changed else descendants(self.graph, [name], [*self.known, *self.actions])
+        return sorted(effects.intersection(self.known) - self.changed)
 
-    def _reached_from(self, name: str) -> set[str]:
-        return descendants(self.graph, [name], stop=[*self.known, *self.actions])
+    def check_evidence(self) -> None:
+        """Refuse to draw from its prior a variable that the row's known values say something about."""
+        for name in (step.name for step in self.steps if step.given_effects is None):
+            if effects := self.known_effects(name):
+                raise ModelError(
+                    f"{effects[0]!r} is given, and says something about {listing([name])}, which "
+                    f"{self.graph.target!r} depends on and new rows do not have. That can be inferred only if it is "
+                    "one unobserved number a row, the only one behind its effects, and coords has no groups. Give "
+                    f"{listing([name])} if it is observed, or integrate it out of the model."
+                )
 
     def _is_mediator(self, name: str, axis: int) -> bool:
         """Whether an observed variable follows from other inputs of the row, rather than being one."""
@@ -212,9 +216,12 @@ def draw_steps(
     place = "" if labels is None else f" in row {plain(labels[0])!r}"
     for step in steps:
         try:
-            value = step.program.run(inputs, generator(step), batch if step.per_row else (1, batch[1], 1))["value"]
+            run = step.given_effects or step.program.run
+            value = run(inputs, generator(step), batch if step.per_row else (1, batch[1], 1))["value"]
             if not np.isfinite(value).all():
                 raise ValueError("the values are not finite")
+        except ModelError:
+            raise
         except NotImplementedError as error:
             raise ModelError(
                 f"{step.name!r} must be drawn, but its distribution has no sampler. Give a pm.CustomDist "
