@@ -64,3 +64,5 @@ from .plots.sweep_plots import plot_sweep as plot_sweep
 from .report.write_report import write_report as write_report
 
 __version__: str
+from .decision.decide_with_tests import decide_with_tests as decide_with_tests
+from .decision.testing.diagnostic_test import DiagnosticTest as DiagnosticTest

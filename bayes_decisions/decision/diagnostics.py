@@ -9,7 +9,7 @@ import xarray as xr
 from bayes_decisions.decision.problem import Problem
 from bayes_decisions.decision.reject import REASONS
 from bayes_decisions.inputs.checks import SUM_TOLERANCE, first_bad
-from bayes_decisions.inputs.names import MODEL, STACKED, STATE
+from bayes_decisions.inputs.names import ACTION, MODEL, STACKED, STATE, TEST
 from bayes_decisions.inputs.states import may_count_from_one
 from bayes_decisions.losses.matrix import MatrixLosses
 
@@ -43,6 +43,7 @@ def field_doubts(problem: Problem, fields: Fields) -> list[str]:
         _idle_cost,
         _on_a_bound,
         _models_as_cases,
+        _rough_tests,
     )
     return [message for check in checks if (message := check(problem, fields))]
 
@@ -163,4 +164,20 @@ def _on_a_bound(problem: Problem, fields: Fields) -> str:
     return (
         f"The optimum sits on a bound in {count_cases(fields['at_bound'])}, so a better action may lie beyond it. "
         "Widen bounds=, unless that bound is a real limit; at_bound marks the cases."
+    )
+
+
+def _rough_tests(problem: Problem, fields: Fields) -> str:
+    """A test's value that is not known to 2%, where that could change the choice."""
+    if "test_value" not in fields:
+        return ""
+    error, count = fields["test_value_error"], fields["test_value"].sizes[TEST]
+    behind = fields["risk"].isel({ACTION: slice(-count, None)}).variable - fields["least_risk"].variable
+    behind = xr.Variable([TEST if dim == ACTION else dim for dim in behind.dims], behind.data)
+    rough = (error > 0.02 * fields["test_value"]) & (error > np.fmax(behind, fields["margin"].variable))
+    if not rough.any():
+        return ""
+    return (
+        f"A test's value is too rough to settle the choice in {count_cases(rough.any(TEST))}; see test_value_error. "
+        "Predict again with more test_nodes=."
     )

@@ -12,8 +12,9 @@ import pandas as pd
 from bayes_decisions.decision.diagnostics import count_cases
 from bayes_decisions.decision.model_sentences import model_sentences
 from bayes_decisions.decision.record import Record
+from bayes_decisions.decision.rules import TestingRules
 from bayes_decisions.decision.tables import case_index, summary
-from bayes_decisions.errors import plain
+from bayes_decisions.errors import listing, plain
 from bayes_decisions.inputs.names import ACTION, REJECT
 
 _ROWS = 8
@@ -124,6 +125,8 @@ def remarks(record: Record) -> list[str]:
     fields, actions, lines = record.fields, record.description.actions, model_sentences(record, figures)
     if record.rules.criterion is not None:
         lines.append(f"Actions are chosen by {record.rules.criterion!r}, which is in score, as a loss.")
+    if isinstance(rules := record.rules, TestingRules) and rules.from_model and rules.steps > 1:
+        lines.append(f"The tests {listing(rules.from_model)} come from the model, so each is valued as the only one.")
     if "prob_best" in fields and record.description.sample_dims:
         if why := record.why_no_votes:
             lines.append(f"prob_best and evpi are NaN: {why}.")
@@ -176,7 +179,8 @@ def _title(record: Record) -> str:
     parts += [f"{record.fields['rejected'].sizes[dim]:,} values of {dim}" for dim in about.sweep_dims]
     draws = f"{about.n_draws:,} draws" if about.sample_dims else "point values"
     source = ".".join(about.origin[key] for key in ("group", "var_name") if key in about.origin)
-    return f"{record.kind}: {' × '.join(parts)}, from {draws}{f' of {source}' if source else ''}"
+    kind = record.kind.replace("WithTests", " with tests")
+    return f"{kind}: {' × '.join(parts)}, from {draws}{f' of {source}' if source else ''}"
 
 
 def _printout(record: Record) -> tuple[pd.DataFrame | None, list[str]]:
@@ -195,8 +199,9 @@ def _printout(record: Record) -> tuple[pd.DataFrame | None, list[str]]:
     if rows["rejected"].any():
         table["best"] = [_label(label, record) for label in rows["best"]]
     table = table.assign(**_estimates(record, rows))
-    if (rows["reject_reason"] != "").any():
-        table["reject_reason"] = rows["reject_reason"]
+    for column in ("rule", "reject_reason"):
+        if column in rows and (rows[column] != "").any():
+            table[column] = rows[column]
     more = [f"{_ROWS} of {size:,} rows; .summary() has them all.", *_choices(record)] if size > _ROWS else []
     return table, [*more, *overall(record), *last]
 
@@ -270,9 +275,10 @@ def _choices(record: Record) -> list[str]:
         line += _estimate(record, row[name], np.array([row["lower"], row["upper"]])) + "."
         if np.isfinite(row.get("prob_best", np.nan)):
             line += f" It is best in {share(row['prob_best'])} of the draws, and knowing the parameters would be worth"
-            line += f" {figures(row['evpi'])[0]}."
+            line += f"{' at least' * ('rule' in row)} {figures(row['evpi'])[0]}."
+        line += f" The rule: {row['rule']}." if row.get("rule") else ""
         lines.append(line + (f" The case is rejected ({row['reject_reason']})." if row["rejected"] else ""))
-    if "evpi" in fields and record.description.states and not record.why_no_votes:
+    if "evpi" in fields and record.description.states and not record.why_no_votes and not record.tests:
         lines.append("That worth (evpi) is of the parameters only. To value a test of the case, use decide_with_tests.")
     return lines
 

@@ -44,12 +44,15 @@ class Given:
         A function with its own copy of ``loss_args``. See `check_unchanged` before calling it.
     rows : Index or None
         The index of the draws, where they came as a plain table.
+    testing : Testing or None
+        Where the last actions are tests, what their losses were worked out from.
     """
 
     source: Source
     loss: Any = None
     function: Function | None = None
     rows: pd.Index | None = None
+    testing: Any = None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -147,9 +147,9 @@ class Reading:
             )
         log_weights = read_log_weights(options.log_weights, self.aligner)
         with about("allowed"):
-            allowed = self._boolean(options.allowed, "allowed", (ACTION,))
+            allowed = self.boolean(options.allowed, "allowed", (ACTION,))
         with about("reject"):
-            flagged = self._boolean(reject and reject.flagged, "Reject's flagged")
+            flagged = self.boolean(reject and reject.flagged, "Reject's flagged")
             cost, fee = (self._charge(getattr(reject, key, None), f"Reject's {key}") for key in ("cost", "fee"))
             by_action = ACTION in source.values.dims and (loss is not None and bool(source.nodes))
             if fee is not None and (by_action or not losses.shares_outcomes):
@@ -195,7 +195,7 @@ class Reading:
             check_finite(self.aligner.layout.label(array.variable), name)
         return array
 
-    def _boolean(self, value: Any, name: str, own: tuple[Hashable, ...] = ()) -> CaseArray | None:
+    def boolean(self, value: Any, name: str, own: tuple[Hashable, ...] = ()) -> CaseArray | None:
         """Booleans, or zeros and ones."""
         if value is None:
             return None
@@ -232,6 +232,13 @@ def _ready_problem(given: Any, name: str, options: Options) -> Problem:
 
 
 def _matrix_problem(source: Source, given: Any, name: str, options: Options) -> Problem:
+    reading, losses, matrix = matrix_reading(source, given, name, options)
+    drawn = losses.classes.form == "labels" and bool(source.sample_dims)
+    return reading.problem(losses, matrix, draws_of=None if drawn else "risk")
+
+
+def matrix_reading(source: Source, given: Any, name: str, options: Options) -> tuple[Reading, MatrixLosses, LossMatrix]:
+    """Draws about a class and a matrix, read as far as the arrays over cases."""
     options.refuse(("loss_args", "outcome_dims"), "a matrix")
     with about(name):
         matrix = read_matrix(given, options)
@@ -270,8 +277,7 @@ def _matrix_problem(source: Source, given: Any, name: str, options: Options) -> 
             cells[columns.index(column), rows.index(row)] = CaseArray(called, variable)
     draws = ClassDraws.of(classes, "draws")
     losses = MatrixLosses(name=name, replicates=reading.replicates, classes=draws, table=fixed, cells=cells)
-    drawn = classes.form == "labels" and bool(source.sample_dims)
-    return reading.problem(losses, matrix, draws_of=None if drawn else "risk")
+    return reading, losses, matrix
 
 
 def read_matrix(given: Any, options: Options) -> LossMatrix:

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from bayes_decisions.decision.rules import Rules
-from bayes_decisions.inputs.names import ACTION
+from bayes_decisions.inputs.names import ACTION, TEST
 from bayes_decisions.losses.loss_functions import LossFunction
 from bayes_decisions.losses.loss_matrix import LossMatrix
 
@@ -79,6 +79,11 @@ class Record:
     def finite(self) -> bool:
         """Whether the choice is among listed actions, which the fields run along."""
         return ACTION in self.fields["risk"].dims
+
+    @property
+    def tests(self) -> tuple[Any, ...]:
+        """The last of the actions, where those are tests."""
+        return self.description.actions[-self.fields["test_rule"].sizes[TEST] :] if "test_rule" in self.fields else ()
 
     @property
     def n_cases(self) -> int:

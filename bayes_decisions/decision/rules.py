@@ -1,6 +1,7 @@
 """How to choose, and how to report."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from bayes_decisions.decision.reject import Reject
 from bayes_decisions.errors import InputError
@@ -48,3 +49,11 @@ class SearchRules(Rules):
 
     integer: bool = False
     grid: int = 201
+
+
+@dataclass(frozen=True)
+class TestingRules(Rules):
+    """For tests: also how many may be taken in turn, and which come from the model and so are valued alone."""
+
+    steps: int = 1
+    from_model: tuple[Any, ...] = ()

@@ -55,6 +55,11 @@ def summary(record: Record, rows: np.ndarray | None = None) -> pd.DataFrame:
     if record.finite:
         risks = record.as_given(flat(fields["risk"]))
         columns |= {f"{name}[{text}]": risks[:, i] for i, text in enumerate(_texts(list(record.description.actions)))}
+    if tests := list(record.tests):
+        values = flat(fields["test_value"])
+        columns |= {f"test_value[{text}]": values[:, i] for i, text in enumerate(_texts(tests))}
+        taken = flat(fields["position"]) - len(record.description.actions) + len(tests)
+        columns["rule"] = np.where(taken < 0, "", flat(fields["test_rule"])[np.arange(len(taken)), taken.clip(0)])
     table = pd.DataFrame(columns, index=case_index(like, rows))
     table.attrs = record.attrs
     return table

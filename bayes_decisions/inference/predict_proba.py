@@ -25,6 +25,8 @@ from bayes_decisions.inference.model.target_values import (
     state_labels,
     target_values,
 )
+from bayes_decisions.inference.model.tested_features import features_of, read_panels, tested_cells, with_gaps
+from bayes_decisions.inference.quadrature.result_nodes import predict_test, read_test_nodes
 from bayes_decisions.inference.row_blocks import Block, Output, evaluate_blocks
 from bayes_decisions.inputs.labels import label_array
 from bayes_decisions.inputs.names import DIVERGENCES, STATE
@@ -40,6 +42,8 @@ def predict_proba(
     same_rows: bool | None = None,
     states: Sequence[Any] | Mapping[int, Any] | None = None,
     coords: Mapping[str, Any] | None = None,
+    tests: Mapping[str, Any] | None = None,
+    test_nodes: int | Mapping[str, int] | None = None,
     chunks: int | str | Mapping[str, Any] | None = None,
     random_seed: Any = None,
     progressbar: bool = True,
@@ -76,6 +80,11 @@ def predict_proba(
     coords : mapping, optional
         Labels for the rows; for a group dim, the groups that the codes in `data` refer to. Known groups are
         matched by label, and a new one is drawn from its prior once for each draw.
+    tests : mapping, optional
+        Tests that a row could take, for `decide_with_tests`. Each is a feature (``"scan"``), several
+        (``["scan", "age"]``), or some columns (``{"x": ["crp"]}``), which `data` lacks or has as NaN.
+    test_nodes : int or mapping, optional
+        The number of results at which a test is worked out: by default 48 for one number, and 1,024 for a panel.
     chunks : int, "auto" or mapping, optional
         Rows in each chunk, or chunk sizes by dim. The result is then lazy, and needs Dask.
     random_seed : int or numpy.random.Generator, optional
@@ -88,7 +97,9 @@ def predict_proba(
     xarray.Dataset
         ``probability`` (sample dims, row, ``state``) and, where x has a density, ``log_evidence`` (sample dims,
         row). If any feature is missing, the coordinate ``missing`` (row) names the cells. Where a row is impossible
-        under every class, its probabilities are NaN and its evidence is −inf, with a warning.
+        under every class, its probabilities are NaN and its evidence is −inf, with a warning. Each test adds
+        ``result[name]`` (row, node), which is NaN where the row has the value already, and ``log_likelihood[name]``
+        (sample dims, row, ``state``, node).
 
     Raises
     ------
@@ -117,11 +128,16 @@ def predict_proba(
     model, posterior = without_bart(model, idata, keeps_rows=data is None)
     call = prepare(model, [target], data, training=training, same_rows=same_rows, coords=coords)
     (target,) = call.targets
-    drawn = drawn_classes(call.model, posterior, target) if call.data.keeps_parameters and not call.data else None
+    panels = read_panels(tests, call.model, target)
+    counts, as_trained = read_test_nodes(test_nodes, list(panels)), call.data.keeps_parameters and not call.data
+    drawn = drawn_classes(call.model, posterior, target) if as_trained and not panels else None
     try:
-        graph = ModelGraph(call.model if drawn else as_one_row(call.model, target), posterior, target, call.data)
-        joint = joint_density(graph, call.data)
-        rows = joint.bind(call.data, coords, random_seed=random_seed)
+        by_row = call.model if drawn else as_one_row(call.model, target)
+        graph = ModelGraph(by_row, posterior, target, [*call.data, *features_of(panels)])
+        new = with_gaps(graph, call.data, panels)
+        joint = joint_density(graph, new)
+        cells = tested_cells(joint, panels)
+        rows = joint.bind(new, coords, random_seed=random_seed)
         values = target_values(joint, rows)
     except ModelError:
         if drawn is None:
@@ -138,6 +154,9 @@ def predict_proba(
 
     if chunks is None:
         _warn_of_impossible_rows(result["probability"].values, rows)
+    for name, own in cells.items():
+        running = {"chunks": chunks, "progressbar": progressbar}
+        result = result.assign(predict_test(name, own, counts.get(name), joint, rows, kernel.candidates, **running))
     if joint.features:
         result["log_evidence"].attrs["features"] = ", ".join(joint.features)
     if (gaps := describe_gaps(joint.parts, rows)) is not None:

@@ -21,6 +21,8 @@ from bayes_decisions.inputs.names import (
     REPLICATE,
     SAMPLE_DIMS,
     STATE,
+    TestNames,
+    tests_in,
 )
 from bayes_decisions.inputs.polars_tables import from_polars
 from bayes_decisions.inputs.reserved_columns import DRAW_NAMES, counter_columns, statistic_columns
@@ -243,7 +245,8 @@ def _from_dataset(data: xr.Dataset, var_name: Any, group: str | None, name: str)
         data = data.set_coords(LOG_WEIGHT)
     known = list(data.data_vars)
     if var_name is None:
-        mains = [main for main, extra in _PREDICTIONS.items() if set(known) == {main, extra}]
+        own = set(known).difference(*map(TestNames.of, tests_in(known)))
+        mains = [main for main, extra in _PREDICTIONS.items() if own == {main, extra}]
         if mains == ["outcome"] and REPLICATE not in data["weight"].dims and REPLICATE not in data.coords:
             raise InputError(
                 f"{name} has a weight without a dim {REPLICATE!r}. To weight the draws, pass var_name='outcome' "

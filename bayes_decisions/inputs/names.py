@@ -1,11 +1,14 @@
 """The names by which the two stages understand each other's xarray objects."""
 
-from typing import Final, Literal
+from collections.abc import Hashable, Iterable
+from typing import Final, Literal, NamedTuple, Self
 
 STATE: Final = "state"
 ACTION: Final = "action"
 REPLICATE: Final = "replicate"
 CI_BOUND: Final = "ci_bound"
+TEST: Final = "test"
+RESULT: Final = "result"
 #: The case dim of rows that came without a name.
 OBS: Final = "obs"
 #: The names that mark a dim as running over draws.
@@ -39,3 +42,26 @@ NODES: Final = "nodes"
 #: no weight at its ends. ``"discrete"``: the values of a discrete outcome, which may repeat, with their probabilities.
 #: Both are row by row. ``"random"``: equally weighted joint samples.
 NodeKind = Literal["continuous", "discrete", "random"]
+
+#: The ``"random"`` nodes of a test are this many interleaved groups, each of which covers the results on its own.
+NODE_GROUPS: Final = 8
+
+
+class TestNames(NamedTuple):
+    """What a prediction calls the two variables of a test, the dim of its nodes, and that of a panel's columns."""
+
+    log_likelihood: str
+    result: str
+    node: str
+    column: str
+
+    @classmethod
+    def of(cls, test: object) -> Self:
+        return cls(*(f"{field}[{test}]" for field in cls._fields))
+
+
+def tests_in(variables: Iterable[Hashable]) -> list[str]:
+    """The tests that a prediction with these variables has."""
+    names = set(variables)
+    found = (str(name).partition("[")[2][:-1] for name in variables)
+    return [test for test in dict.fromkeys(found) if names.issuperset(TestNames.of(test)[:2])]

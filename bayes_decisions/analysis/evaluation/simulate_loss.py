@@ -15,7 +15,7 @@ from bayes_decisions.compute.progress import in_memory
 from bayes_decisions.compute.runner import Output
 from bayes_decisions.decision.problem import LossDraws, Problem
 from bayes_decisions.decision.result import Result, problem_of, record_of
-from bayes_decisions.errors import InputError
+from bayes_decisions.errors import InputError, listing
 from bayes_decisions.inputs.checks import read_count, read_entropy
 from bayes_decisions.inputs.names import REPLICATE
 from bayes_decisions.losses.criteria import Atoms
@@ -79,7 +79,12 @@ def simulate_loss(
     problem, arrays = follow(
         decision, {"decision" if policy is None else "policy": policy}, reject_cost, "simulate_loss"
     )
-    layout = problem.layout
+    layout, tests = problem.layout, record_of(decision).tests
+    if tests and (arrays["position"] >= len(problem.actions) - len(tests)).any():
+        raise InputError(
+            f"simulate_loss draws states, but not the results of the tests {listing(tests)}, so its spread would be "
+            "too small. Simulate the decision that follows once the results are in: decision.after(test, results)."
+        )
     count = read_count(n, "n") if n is not None else layout.n_draws if layout.sample_dims else _POINT_SIMULATIONS
 
     arrays["number"] = xr.Variable(

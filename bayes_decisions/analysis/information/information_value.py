@@ -14,7 +14,7 @@ from bayes_decisions.compute.runner import Output
 from bayes_decisions.decision.problem import LossDraws, Problem
 from bayes_decisions.decision.record import Record
 from bayes_decisions.decision.result import problem_of, record_of
-from bayes_decisions.errors import InputError, about
+from bayes_decisions.errors import InputError, about, listing, warn
 from bayes_decisions.inputs.parameters import Parameters, read_parameters
 from bayes_decisions.stats.monte_carlo import mean_error
 
@@ -24,6 +24,8 @@ def read_learner(decision: Any, function: str) -> tuple[Record, Problem]:
     found = given_decision(decision, function)
     if why := record_of(found).why_no_votes:
         raise InputError(f"{function} is a part of the EVPI, and here prob_best and evpi are NaN: {why}.")
+    if tests := record_of(found).tests:
+        warn(f"{function} holds the rules for the tests {listing(tests)} fixed, so the true value may be higher.")
     return record_of(found), problem_of(found, function)
 
 

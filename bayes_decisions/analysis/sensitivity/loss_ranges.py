@@ -62,10 +62,10 @@ def loss_ranges(decision: Decision, *, of: Literal["choice", "best"] = "choice")
     """
     decision = given_decision(decision, "loss_ranges")
     record = record_of(decision)
-    if not isinstance(record.description.loss, LossMatrix):
+    if not isinstance(record.description.loss, LossMatrix) or record.tests:
         raise InputError(
-            "loss_ranges needs a decision from a loss matrix. For a function or ready draws, put what-if values "
-            "along a sweep dim, and call switch_points."
+            "loss_ranges needs a decision from a loss matrix alone. For a function, ready draws or tests, put what-if "
+            "values along a sweep dim, and call switch_points."
         )
     problem = problem_of(decision, "loss_ranges")
     check_free_names(problem.layout, ("value", "lower", "upper", "below", "above", "choice"), "loss_ranges")

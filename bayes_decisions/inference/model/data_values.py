@@ -92,6 +92,8 @@ def read_rows(name: str, value: Any, own: Sequence[Axis], row_axis: int, row_dim
         values = np.moveaxis(values, row_axis, 0) if values.ndim == len(own) + 1 else values
         indexes = [None] * values.ndim
     is_scalar = values.ndim == 0
+    if is_scalar and pd.isna(values):
+        values, indexes = np.full([axis.size or 1 for axis in own], np.nan)[None], [None] * (len(own) + 1)
     if values.ndim == 1 and [axis.size for axis in own] == [1]:
         values, indexes = values[:, None], [indexes[0], None]
     elif values.ndim == len(own):

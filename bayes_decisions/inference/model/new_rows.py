@@ -290,7 +290,9 @@ def _new_tables(
             own = graph.data_axes(name)
             own = borrow_labels(name, given[name], own[:axis] + own[axis + 1 :], graph.model.coords, dim)
             tables[name] = read_rows(name, given[name], own, axis, dim)
-    return tables if tables or data.index is None else {"": Table(np.empty(len(data.index)), data.index)}
+    if data.index is None or not all(table.is_scalar for table in tables.values()):
+        return tables
+    return tables | {"": Table(np.empty(len(data.index)), data.index)}
 
 
 def _lacking(graph: ModelGraph, data: NewData, slots: list[str], has_features: bool) -> InputError:

@@ -154,14 +154,19 @@ def support_program(graph: ModelGraph) -> Program | None:
             f"the target {name!r} has several values a row, and other observed variables depend on it. Only a "
             "single number can be inferred from them; observe each column as a variable of its own."
         )
-    variable = graph.random(name)
+    return continuous_support(graph, name)
+
+
+def continuous_support(graph: ModelGraph, name: str, axis: int = 0) -> Program | None:
+    """The same for any observed variable, whose rows are along `axis`."""
+    variable, seen = graph.random(name), graph.training(name)
     if is_whole(graph, name) or (
-        isinstance(variable.owner.op, CustomDistRV | CustomSymbolicDistRV) and not (seen % 1).any()
+        isinstance(variable.owner.op, CustomDistRV | CustomSymbolicDistRV) and not (seen % 1 > 0).any()
     ):
         return None
     if _has_atoms(variable):
         raise ModelError(
-            f"the target {name!r} is continuous but gives single values a probability of their own, as a "
+            f"{name!r} is continuous but gives single values a probability of their own, as a "
             "censored or hurdle distribution does, and a grid cannot hold those. Model the uncensored value."
         )
     with pm.Model(model=None) as scratch:  # PyMC gives a free variable the transform of its support
@@ -169,15 +174,15 @@ def support_program(graph: ModelGraph) -> Program | None:
     ends: Any = _FIXED_SUPPORTS.get(type(transform), (None, None))
     if hasattr(transform, "args_fn"):
         ends = transform.args_fn(*variable.owner.inputs)
-    return bounds_program(graph, *ends)
+    return bounds_program(graph, ends[0], ends[1], name, axis)
 
 
-def bounds_program(graph: ModelGraph, lower: Any, upper: Any) -> Program:
-    """The program for these bounds of the target. None is no bound."""
-    ends, seen = [lower, upper], graph.training(graph.target)
+def bounds_program(graph: ModelGraph, lower: Any, upper: Any, name: str = "", axis: int = 0) -> Program:
+    """The program for these bounds of a variable, by default the target. None is no bound."""
+    ends, seen = [lower, upper], graph.training(name or graph.target)
     ends = [side if end is None else end for end, side in zip(ends, (-np.inf, np.inf), strict=True)]
     lower, upper = (pt.broadcast_to(pt.cast(pt.as_tensor(end), "float64"), seen.shape) for end in ends)
-    return graph.per_row({"lower": lower, "upper": upper})
+    return graph.per_row({"lower": (lower, axis), "upper": (upper, axis)})
 
 
 def conditional(joint: Joint, support: Program | None, rows: Rows) -> Conditional:

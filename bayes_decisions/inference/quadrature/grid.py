@@ -11,7 +11,7 @@ A density is known only through a function that gives its logarithm, up to a con
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -68,6 +68,8 @@ class Grid:
     weight: Array
     error: Array
     log_mass: Array
+    #: For a continuous density, the length that each node stands for.
+    spacing: Array = field(default_factory=lambda: np.ones(1))
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,8 @@ def continuous_grid(
         weight, log_mass = shares(log_line(t) + np.log(spacing))
         beyond = open_ended | (peaks.real.sum(-1) >= _MOST_PEAKS)
         error = np.where(peaks.real.any(-1), np.where(beyond, np.inf, _disagreement(t, weight)), np.nan)
-        return Grid(np.clip(bounds.outcome(t)[0], -1e300, 1e300), weight, error, log_mass)
+        values, log_slope = bounds.outcome(t)
+        return Grid(np.clip(values, -1e300, 1e300), weight, error, log_mass, spacing * np.exp(log_slope))
 
 
 def count_grid(log_pmf: LogDensity, cells: tuple[int, int], offset: Array, count: int) -> Grid:

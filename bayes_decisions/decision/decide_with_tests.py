@@ -1,0 +1,184 @@
+"""Choosing between acting now and taking a test first."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from bayes_decisions.decision.fields import assess
+from bayes_decisions.decision.options import Options, one_of
+from bayes_decisions.decision.problem import Problem
+from bayes_decisions.decision.read_problem import matrix_reading
+from bayes_decisions.decision.reject import Reject
+from bayes_decisions.decision.result import Decision, Field, conclude, problem_of, record_of
+from bayes_decisions.decision.rules import Rules, TestingRules
+from bayes_decisions.decision.testing.diagnostic_test import DiagnosticTest
+from bayes_decisions.decision.testing.offers import Offer, check_tests, read_offer, split_allowed
+from bayes_decisions.decision.testing.updating import updated
+from bayes_decisions.decision.testing.value_of_tests import with_tests
+from bayes_decisions.errors import InputError, about
+from bayes_decisions.inputs.checks import read_count, read_interval
+from bayes_decisions.inputs.classes import read_class_source
+from bayes_decisions.inputs.labels import label_positions
+from bayes_decisions.inputs.names import TEST
+
+
+def decide_with_tests(
+    draws: Any,
+    loss: Any = None,
+    *,
+    utility: Any = None,
+    tests: Mapping[Any, DiagnosticTest],
+    steps: int = 1,
+    actions: Any = None,
+    allowed: Any = None,
+    reject: Reject | None = None,
+    sweep_dims: str | Sequence[Hashable] = (),
+    ci_prob: float = 0.89,
+    ci_kind: Literal["eti", "hdi"] = "eti",
+    var_name: str | None = None,
+    group: str | None = None,
+    states: Any = None,
+    state_dim: Hashable = None,
+    sample_dims: str | Sequence[Hashable] | None = None,
+    log_weights: Any = None,
+) -> "DecisionWithTests":
+    """Choose, in each case, between the actions and the tests that could be taken first.
+
+    With r a test's result and θ a draw, the risk of the test is::
+
+        cost + Σ_r min_a mean_θ Σ_k p(k | θ) p(r | k, θ) L(k, a)
+
+    With more `steps`, the minimum is also over the tests that may follow. The rule for acting on a result is thus
+    chosen once, from the whole posterior, and the credible interval is that of its risk under each draw. Ties go to
+    acting.
+
+    Parameters
+    ----------
+    draws : Dataset, DataArray, DataFrame or array
+        Class probabilities, in any form that `decide` takes. For tests from the model, the whole result of
+        ``predict_proba(tests=)``.
+    loss, utility
+        Exactly one: a `LossMatrix`, or what builds one.
+    tests : mapping
+        A `DiagnosticTest` for each name. Those with a likelihood are independent given the state and the draw.
+    steps : int
+        How many tests a case may take in turn. A test from the model is valued as the only one, whatever this is.
+    allowed : boolean (case, action) array, optional
+        As in `decide`. A column with a test's name says which cases may take that test.
+    reject : Reject, optional
+        Applies to the choice now, and not to one after a result.
+    actions, sweep_dims, ci_prob, ci_kind, var_name, group, states, state_dim, sample_dims, log_weights
+        As in `decide`.
+
+    Returns
+    -------
+    Decision
+        Its actions are the matrix's, and then the tests' names. It also has ``test_value``, ``test_value_error``,
+        ``test_cost`` and ``test_rule`` (case, test), and the method ``after``.
+
+    Examples
+    --------
+    Raiffa's oil wildcatter:
+
+    >>> profit = {"dry": {"drill": -70, "quit": 0}, "wet": {"drill": 50, "quit": 0}, "rich": {"drill": 200, "quit": 0}}
+    >>> seismic = DiagnosticTest(10, {
+    ...     "dry": {"closed": 0.1, "open": 0.3, "diffuse": 0.6},
+    ...     "wet": {"closed": 0.3, "open": 0.4, "diffuse": 0.3},
+    ...     "rich": {"closed": 0.5, "open": 0.4, "diffuse": 0.1},
+    ... })
+    >>> d = decide_with_tests([[0.5, 0.3, 0.2]], utility=profit, states=list(profit), tests={"seismic": seismic})
+    >>> d.expected_utility.values.round(1).tolist()
+    [[20.0, 0.0, 22.5]]
+    >>> d.test_rule.item()
+    'seismic; drill if closed or open, quit if diffuse'
+    >>> d.after("seismic", "diffuse").choice.item()
+    'quit'
+    """
+    rules, tests = Rules(read_interval(ci_prob, ci_kind), reject), check_tests(tests)
+    with about("steps"):
+        steps = read_count(steps, "steps")
+    given, name = one_of(loss, utility)
+    if callable(given):
+        raise InputError(f"decide_with_tests needs a matrix as {name}, with a row for each state.", argument=name)
+    allowed, may_take = split_allowed(allowed, list(tests))
+    options = Options(
+        actions=actions,
+        allowed=allowed,
+        reject=reject,
+        sweep_dims=sweep_dims,
+        var_name=var_name,
+        group=group,
+        states=states,
+        state_dim=state_dim,
+        sample_dims=sample_dims,
+        log_weights=log_weights,
+    )
+    reading, losses, matrix = matrix_reading(read_class_source(draws, **options.where), given, name, options)
+    if (losses.classes.form == "labels" and reading.source.nodes != "discrete") or not losses.shares_outcomes:
+        raise InputError(
+            "decide_with_tests needs class probabilities that are the same under every action, such as the result of "
+            "predict_proba; these draws are labels, or depend on the action.",
+            argument="draws",
+        )
+    offers = tuple(read_offer(key, test, may_take.get(key), draws, reading) for key, test in tests.items())
+    return _decided(Testing(reading.problem(losses, matrix, draws_of="risk"), offers, steps), rules)
+
+
+@dataclass(frozen=True)
+class Testing:
+    """A problem without its tests, the tests on offer, and how many of them may still be taken."""
+
+    problem: Problem
+    offers: tuple[Offer, ...]
+    steps: int
+
+
+class DecisionWithTests(Decision):
+    """A `Decision` whose last actions are tests. See `decide_with_tests`.
+
+    A test's ``risk``, ``interval`` and ``prob_best`` are those of taking it and then following its ``test_rule``.
+    Where a case cannot take a test, these and the fields below are NaN.
+    """
+
+    test_value = Field("The loss that each test saves, before its own cost.")
+    test_value_error = Field("How far `test_value` may be off for want of nodes; 0 where the results are listed.")
+    test_cost = Field("Each test's mean cost.")
+    test_rule = Field("What to do with each test's results, in words.")
+
+    @property
+    def tests(self) -> list[Any]:
+        """The tests' names."""
+        return list(record_of(self).tests)
+
+    def after(self, test: Any, result: Any) -> Decision:
+        """The decision that follows once `test` has given `result`: one for all cases, or an array over them.
+
+        The result is evidence about the parameters too, so the draws are weighted by it. Tests with a likelihood stay
+        on offer while steps are left. Reject rules no longer apply.
+        """
+        given = problem_of(self, "after").given
+        assert given is not None
+        testing: Testing = given.testing
+        with about("test"):
+            (position,) = label_positions([test], self.tests, "This decision", TEST)
+        taken = testing.offers[position]
+        left = [
+            replace(offer, times=offer.times - (offer is taken))
+            for offer in testing.offers
+            # Two features of a row may be correlated, and the prediction does not hold how.
+            if offer.nodes is None or taken.nodes is None
+        ]
+        offers = tuple(offer for offer in left if offer.times and testing.steps > 1)
+        problem, rules = updated(testing.problem, taken, result), Rules(record_of(self).rules.interval)
+        if not offers:
+            return conclude(Decision, problem, rules, assess(problem, rules))
+        return _decided(Testing(problem, offers, testing.steps - 1), rules)
+
+
+def _decided(testing: Testing, rules: Rules) -> DecisionWithTests:
+    problem, fields = with_tests(testing.problem, testing.offers, testing.steps)
+    assert problem.given is not None
+    problem = replace(problem, given=replace(problem.given, testing=testing))
+    alone = tuple(offer.name for offer in testing.offers if offer.nodes is not None)
+    rules = TestingRules(rules.interval, rules.reject, steps=testing.steps, from_model=alone)
+    return conclude(DecisionWithTests, problem, rules, assess(problem, rules) | fields)

@@ -1,0 +1,139 @@
+"""Reading ``tests=``: each test's cost and likelihood, matched to the cases and the draws."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayes_decisions.compute.memory import check_fits
+from bayes_decisions.decision.read_problem import Reading
+from bayes_decisions.decision.testing.diagnostic_test import DiagnosticTest
+from bayes_decisions.errors import InputError, about, listing, suggestion
+from bayes_decisions.inputs.checks import check_finite, check_numeric, check_probabilities, first_bad
+from bayes_decisions.inputs.classes import check_same_states
+from bayes_decisions.inputs.labels import label_array, read_labels
+from bayes_decisions.inputs.names import ACTION, NODES, RESULT, STATE, TEST, TestNames, tests_in
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Offer:
+    """A test that is on offer, with its arrays in the order of a problem's layout.
+
+    Attributes
+    ----------
+    open : Variable
+        Whether each case may take it.
+    likelihood : Variable
+        Along ``state``, then a dim of its own. For a table these are the probabilities of the `results`. For a test
+        from the model they are the logarithms of weights at the nodes `values`, which are of the kind `nodes`.
+    """
+
+    name: Any
+    cost: xr.Variable
+    open: xr.Variable
+    likelihood: xr.Variable
+    times: int = 1
+    results: tuple[Any, ...] = ()
+    nodes: str | None = None
+    values: xr.Variable | None = None
+
+    @property
+    def dim(self) -> Hashable:
+        """The dim of its results."""
+        return self.likelihood.dims[-1]
+
+
+@about("tests")
+def check_tests(tests: Any) -> dict[Any, DiagnosticTest]:
+    """The tests by their plain names."""
+    if not isinstance(tests, Mapping):
+        raise InputError(f"tests must be a mapping {{name: DiagnosticTest(...)}}; got {type(tests).__name__}.")
+    named = dict(zip(read_labels(tests, "tests"), tests.values(), strict=True))
+    for name, test in named.items():
+        if not isinstance(test, DiagnosticTest):
+            raise InputError(f"tests[{name!r}] must be a DiagnosticTest(cost, likelihood); got {type(test).__name__}.")
+    return named
+
+
+def split_allowed(allowed: Any, names: Sequence[Any]) -> tuple[Any, dict[Any, Any]]:
+    """``allowed=`` without the columns that are named as tests, and those columns."""
+    if isinstance(allowed, pd.DataFrame):
+        own = [name for name in names if name in allowed.columns]
+        return allowed.drop(columns=own), {name: allowed[name] for name in own}
+    if isinstance(allowed, xr.DataArray) and ACTION in allowed.indexes:
+        own = [name for name in names if name in allowed.indexes[ACTION]]
+        return allowed.drop_sel({ACTION: own}), {name: allowed.sel({ACTION: name}, drop=True) for name in own}
+    return allowed, {}
+
+
+@about("tests")
+def read_offer(name: Any, test: DiagnosticTest, allowed: Any, draws: Any, reading: Reading) -> Offer:
+    """One test. `allowed` is its column of that argument, if it has one, and `draws` are as they were given."""
+    if name in reading.actions:
+        raise InputError(f"The test {name!r} has the name of an action. Rename one of them: a choice may be either.")
+    if TEST in reading.aligner.layout.sizes:
+        raise InputError(f"The cases have a dim {TEST!r}, which the result needs for the tests. Rename it.")
+    cost = _numbers(test.cost, f"The cost of the test {name!r}", reading)
+    if (negative := cost.to_numpy() < 0).any():
+        value, place = first_bad(reading.aligner.layout.label(cost), negative)
+        raise InputError(f"The cost of the test {name!r} is {value:g}{place}. A cost is a loss, also beside utility=.")
+    given = reading.boolean(allowed, f"allowed for the test {name!r}")
+    is_open = xr.Variable((), True) if given is None else given.variable
+    if test.likelihood is None:
+        return _from_model(name, cost, is_open, draws, reading)
+    results = tuple(next(iter(test.likelihood.values())))
+    table = _table(f"The likelihood of the test {name!r}", test.likelihood, results, reading)
+    likelihood = xr.Variable((*table.dims[:-1], TestNames.of(name).node), table.to_numpy())
+    return Offer(name=name, cost=cost, open=is_open, likelihood=likelihood, times=test.times, results=results)
+
+
+def _numbers(value: Any, name: str, reading: Reading) -> xr.Variable:
+    variable = reading.array(value, name, sampled=True).variable
+    check_numeric(variable, name)
+    variable = variable.astype(float).compute()
+    check_finite(reading.aligner.layout.label(variable), name)
+    return variable
+
+
+def _table(name: str, cells: Mapping[Any, Any], results: Sequence[Any], reading: Reading) -> xr.Variable:
+    """The probabilities (any case and sample dims, state, result)."""
+    states = reading.aligner.layout.coords.indexes[STATE].tolist()
+    check_same_states(states, list(cells), name)
+    parts = [
+        _numbers(cells[state][result], f"{name}, for state {state!r} and result {result!r},", reading)
+        for state in states
+        for result in results
+    ]
+    sizes = {dim: size for part in parts for dim, size in part.sizes.items()}
+    check_fits(8 * len(parts) * int(np.prod([*sizes.values()])), name, "Decide on fewer cases at a time.")
+    values = np.stack([part.set_dims(sizes).to_numpy() for part in parts], axis=-1)
+    table = xr.Variable((*sizes, STATE, RESULT), values.reshape(*sizes.values(), len(states), -1))
+    check_probabilities(reading.aligner.layout.with_dim(RESULT, label_array(results)).label(table), RESULT, name)
+    table = table.clip(min=0)
+    return table / table.sum(RESULT)
+
+
+def _from_model(name: Any, cost: xr.Variable, is_open: xr.Variable, draws: Any, reading: Reading) -> Offer:
+    known, names = tests_in(draws) if isinstance(draws, xr.Dataset) else [], TestNames.of(name)
+    if name not in known:
+        has = f"They have the tests {listing(known)}.{suggestion(name, known)} " if known else ""
+        raise InputError(
+            f"The test {name!r} has no likelihood, and the draws bring none for it. {has}Give one, or pass the whole "
+            f"result of predict_proba(..., tests={{{name!r}: feature}})."
+        )
+    # They are variables of the same Dataset as the probabilities, and so in the same order.
+    likelihood, values = draws[names.log_likelihood].variable, draws[names.result].variable.compute()
+    if STATE not in likelihood.dims:
+        raise InputError(f"The test {name!r} needs the probabilities of all states. Select none from the prediction.")
+    measured = values.isnull().any([dim for dim in (names.node, names.column) if dim in values.dims])
+    return Offer(
+        name=name,
+        cost=cost,
+        open=is_open & ~measured,
+        likelihood=likelihood.transpose(..., STATE, names.node),
+        nodes=draws[names.node].attrs.get(NODES, "random"),
+        values=values,
+    )
