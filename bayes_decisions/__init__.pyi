@@ -24,7 +24,10 @@ from .analysis.sensitivity.switch_points import switch_points as switch_points
 from .decision.decide import decide as decide
 from .decision.decompose import decompose as decompose
 from .decision.optimize import optimize as optimize
+from .decision.optimize_plan import optimize_plan as optimize_plan
 from .decision.optimum import Optimum as Optimum
+from .decision.plan import Plan as Plan
+from .decision.planning.limits import Limit as Limit
 from .decision.reject import Reject as Reject
 from .decision.result import Decision as Decision
 from .errors import DecisionWarning as DecisionWarning

@@ -4,6 +4,7 @@ import html
 import math
 import textwrap
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,9 @@ from bayes_decisions.inputs.names import ACTION, REJECT
 _ROWS = 8
 #: A share of variance that makes an interval 10% wider than it would be.
 _MATERIAL_NOISE = 1 - 1 / 1.1**2
+
+#: What gives the table of a printout, and the lines under it.
+Printout = Callable[[Record], tuple[pd.DataFrame | None, list[str]]]
 
 
 class Text(str):
@@ -71,7 +75,7 @@ def overall(record: Record) -> list[str]:
         lines.append(f"The overall {name} runs from {low} to {high} a case along {along}; see overall_interval.")
     else:
         bounds = record.bounds_as_given(fields["overall_interval"].to_numpy().ravel())
-        lines.append(f"Overall {name}: {_estimate(record, means[0], bounds, ' a case')}.")
+        lines.append(f"Overall {name}: {estimate(record, means[0], bounds, ' a case')}.")
     if not record.description.joint:
         lines.append("It has no interval, since weights that vary by case give no joint posterior.")
     return lines + _rejections(record, name)
@@ -140,6 +144,12 @@ def remarks(record: Record) -> list[str]:
             )
     if "too_close" in fields and fields["too_close"].any():
         lines.append(f"Too close to call in {count_cases(fields['too_close'])}: more draws could change the choice.")
+    return lines + replicate_remarks(record)
+
+
+def replicate_remarks(record: Record) -> list[str]:
+    """Where having few replicates widens the intervals."""
+    fields, lines = record.fields, []
     if "replicate_noise" in fields and record.description.sample_dims:
         if record.description.n_replicates == 1:
             lines.append("With one replicate, the interval includes all the noise of the outcome. Use more replicates.")
@@ -152,17 +162,17 @@ def remarks(record: Record) -> list[str]:
     return lines
 
 
-def as_text(record: Record) -> str:
+def as_text(record: Record, printout: Printout | None = None) -> str:
     """The printout for a terminal."""
-    table, lines = _printout(record)
+    table, lines = (printout or _printout)(record)
     head = [_title(record), *(textwrap.fill(line, 110) for line in _warnings(record))]
     body = [] if table is None else [table.to_string(index=_has_index(record))]
     return "\n".join([*head, *body, *(textwrap.fill(line, 110) for line in lines)])
 
 
-def as_html(record: Record) -> str:
+def as_html(record: Record, printout: Printout | None = None) -> str:
     """The printout for Jupyter. Labels are escaped, and kept from MathJax."""
-    table, lines = _printout(record)
+    table, lines = (printout or _printout)(record)
     head = "".join(f"<p><b>{html.escape(line)}</b></p>" for line in [_title(record), *_warnings(record)])
     body = "" if table is None else table.to_html(border=0, index=_has_index(record))
     notes = "".join(f"<li>{html.escape(line)}</li>" for line in lines)
@@ -170,12 +180,15 @@ def as_html(record: Record) -> str:
 
 
 def _has_index(record: Record) -> bool:
-    return bool(record.fields["risk"].ndim)
+    return bool(record.fields["risk"].ndim or record.item_dims)
 
 
 def _title(record: Record) -> str:
     about, cases = record.description, record.n_cases
     parts = [f"{cases:,} case{'s' * (cases != 1)}"]
+    if record.item_dims:
+        items = record.fields["choice"].size // record.fields["rejected"].size
+        parts = [f"{items:,} item{'s' * (items != 1)}", *parts * (cases > 1)]
     parts += [f"{record.fields['rejected'].sizes[dim]:,} values of {dim}" for dim in about.sweep_dims]
     draws = f"{about.n_draws:,} draws" if about.sample_dims else "point values"
     source = ".".join(about.origin[key] for key in ("group", "var_name") if key in about.origin)
@@ -252,7 +265,8 @@ def _label(label: Any, record: Record) -> str:
     return f"{label:,.0f}" if 1e5 <= abs(label) < 1e15 else f"{label:.6g}"
 
 
-def _estimate(record: Record, mean: float, bounds: np.ndarray, unit: str = "") -> str:
+def estimate(record: Record, mean: float, bounds: np.ndarray, unit: str = "") -> str:
+    """A mean with its interval."""
     text, lower, upper = figures(mean, *bounds)
     return f"{text}{unit}" + ("" if np.isnan(bounds).any() else f", {record.interval_name} {lower} to {upper}")
 
@@ -272,7 +286,7 @@ def _choices(record: Record) -> list[str]:
     for label, row in zip(index, summary(record).to_dict("records"), strict=True):
         where = f"For {', '.join(map(str, index.names))} = {plain(label)}, the" if fields["rejected"].ndim else "The"
         line = f"{where} best action is {_label(row['best'], record)}, with {name.replace('_', ' ')} "
-        line += _estimate(record, row[name], np.array([row["lower"], row["upper"]])) + "."
+        line += estimate(record, row[name], np.array([row["lower"], row["upper"]])) + "."
         if np.isfinite(row.get("prob_best", np.nan)):
             line += f" It is best in {share(row['prob_best'])} of the draws, and knowing the parameters would be worth"
             line += f"{' at least' * ('rule' in row)} {figures(row['evpi'])[0]}."

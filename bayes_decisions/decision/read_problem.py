@@ -78,7 +78,7 @@ class Reading:
     def __init__(
         self, source: Source, options: Options, actions: Any = None, own: tuple[Hashable, ...] | None = None
     ) -> None:
-        own = _outcome_dims(source, options) if own is None else own
+        own = outcome_dims_of(source, options) if own is None else own
         wanted = options.actions if actions is None else actions
         self.options = options
         self.source, self.actions = _with_actions(source, wanted, options.action_dim)
@@ -302,7 +302,8 @@ def read_matrix(given: Any, options: Options) -> LossMatrix:
 
 
 @about("outcome_dims")
-def _outcome_dims(source: Source, options: Options) -> tuple[Hashable, ...]:
+def outcome_dims_of(source: Source, options: Options) -> tuple[Hashable, ...]:
+    """The checked dims of the draws that one outcome spans."""
     possible = [dim for dim in source.values.dims if dim not in (*source.sample_dims, REPLICATE, options.action_dim)]
     for dim in options.outcome_dims:
         if dim not in possible:

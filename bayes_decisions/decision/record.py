@@ -86,6 +86,11 @@ class Record:
         return self.description.actions[-self.fields["test_rule"].sizes[TEST] :] if "test_rule" in self.fields else ()
 
     @property
+    def item_dims(self) -> tuple[Hashable, ...]:
+        """The dims that the numbers of a plan run along; none for any other result."""
+        return tuple(dim for dim in self.fields["choice"].dims if dim not in self.fields["rejected"].dims)
+
+    @property
     def n_cases(self) -> int:
         """The number of cases at one point of the sweeps."""
         return int(np.prod([self.fields["rejected"].sizes[dim] for dim in self.description.case_dims]))

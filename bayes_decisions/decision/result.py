@@ -1,6 +1,6 @@
 """The results of the decision stage."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self, TypeVar, overload
 
@@ -256,9 +256,13 @@ def problem_of(result: Result, purpose: str) -> Problem:
     return result._problem
 
 
-def conclude(kind: type[Kind], problem: Problem, rules: Rules, fields: Mapping[str, xr.DataArray]) -> Kind:
-    """The result of a problem, from its fields. Any reason to doubt it is warned of."""
-    return _checked(kind, Record(kind.__name__, fields, _describe(problem), rules), problem)
+def conclude(
+    kind: type[Kind], problem: Problem, rules: Rules, fields: Mapping[str, xr.DataArray], doubts: Sequence[str] = ()
+) -> Kind:
+    """The result of a problem, from its fields. Any reason to doubt it is warned of, with the caller's `doubts`."""
+    for message in doubts:
+        warn(message)
+    return _checked(kind, Record(kind.__name__, fields, _describe(problem), rules, tuple(doubts)), problem)
 
 
 def _checked(kind: type[Kind], record: Record, problem: Problem) -> Kind:

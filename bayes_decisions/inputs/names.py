@@ -9,6 +9,8 @@ REPLICATE: Final = "replicate"
 CI_BOUND: Final = "ci_bound"
 TEST: Final = "test"
 RESULT: Final = "result"
+#: The dim over the limits of a plan.
+LIMIT: Final = "limit"
 #: The case dim of rows that came without a name.
 OBS: Final = "obs"
 #: The names that mark a dim as running over draws.

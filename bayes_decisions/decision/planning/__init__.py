@@ -1,1 +1,1 @@
-"""The search for a plan, on plain arrays. `multistart.solve` is the way in."""
+"""The search for a plan. `limits` and `each_case` know the labels; `multistart.solve` leads to the rest, on plain arrays."""

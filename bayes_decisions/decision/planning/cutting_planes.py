@@ -76,7 +76,11 @@ def _best_step(
     # A cut that passes above the plan, as one of a function that is not convex may, is put as far below it.
     errors = np.array([abs(now - each.at(point.x)) for each in cuts])
     planes = np.array([each.slopes for each in cuts])
-    rows, low, high = [slopes.used[:count]], [feasible.floor - now[1 : count + 1]], [feasible.ceiling - now[1 : count + 1]]
+    rows, low, high = (
+        [slopes.used[:count]],
+        [feasible.floor - now[1 : count + 1]],
+        [feasible.ceiling - now[1 : count + 1]],
+    )
     for limit in range(len(feasible.matrix), count):
         if feasible.floor[limit] < feasible.ceiling[limit]:
             rows.append(planes[:, limit + 1])
@@ -101,7 +105,9 @@ def _best_step(
     highest = np.r_[np.minimum((feasible.high - point.x) / reach, 1), np.full(len(lowest) - size, np.inf)]
     found = milp(
         np.arange(len(lowest)) == size,
-        constraints=LinearConstraint(matrix, np.r_[low[0], np.full(matrix.shape[0] - len(scale), -np.inf)], np.concatenate(high)),
+        constraints=LinearConstraint(
+            matrix, np.r_[low[0], np.full(matrix.shape[0] - len(scale), -np.inf)], np.concatenate(high)
+        ),
         bounds=Bounds(lowest, highest),
     )
     return (None, 0.0) if found.x is None else (found.x[:size] * reach, -found.fun * unit)

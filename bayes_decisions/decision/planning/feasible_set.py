@@ -47,7 +47,9 @@ class FeasibleSet:
     def without(self, limits: Sequence[int]) -> "FeasibleSet":
         """The set with these limits lifted."""
         lifted = np.isin(np.arange(len(self.floor)), limits)
-        return replace(self, floor=np.where(lifted, -np.inf, self.floor), ceiling=np.where(lifted, np.inf, self.ceiling))
+        return replace(
+            self, floor=np.where(lifted, -np.inf, self.floor), ceiling=np.where(lifted, np.inf, self.ceiling)
+        )
 
     def tightened(self) -> "FeasibleSet":
         """The same set, with the bounds that the linear limits imply. A loose bound then sets no scale."""

@@ -33,11 +33,14 @@ class Stability:
     overfitted: bool = False
 
 
-def stability(solution: Solution, draws: int, advance: Callable[[], None] = lambda: None) -> Stability:
-    """Choose the plan again on balanced halves of the `draws` (balanced repeated replication)."""
-    objective, best = solution.objective, solution.best
+def stability(solution: Solution, order: np.ndarray, advance: Callable[[], None] = lambda: None) -> Stability:
+    """Choose the plan again on balanced halves of the draws, which were sampled in `order`.
+
+    This is balanced repeated replication.
+    """
+    objective, best, draws = solution.objective, solution.best, len(order)
     share = objective.share.reshape(-1, draws)
-    counted = np.flatnonzero(share.sum(axis=0))
+    counted = order[share.sum(axis=0)[order] > 0]
     if len(counted) < FEWEST_DRAWS:
         return Stability(np.full(len(best.x), np.nan))
     batches = min(_BATCHES if objective.effort > 0.2 else _BATCHES // 2, 2 ** int(np.log2(len(counted))))
@@ -49,7 +52,9 @@ def stability(solution: Solution, draws: int, advance: Callable[[], None] = lamb
     moves, optimism, chances = [], [], []
     for k, signs in enumerate(hadamard(batches)[1:]):
         inside = signs[batch] == (-1) ** k
-        own, other = (replace(objective, share=(share * half / (share * half).sum()).ravel()) for half in (inside, ~inside))
+        own, other = (
+            replace(objective, share=(share * half / (share * half).sum()).ravel()) for half in (inside, ~inside)
+        )
         start = min((own.judge(point.x, point.terms) for point in known), key=lambda p: (p.violation, p.score))
         point = _choose_again(solution, own, own.at(start.x), units)
         moves.append(point.x - best.x)

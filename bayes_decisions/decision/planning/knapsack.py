@@ -91,7 +91,9 @@ class Knapsack:
             integrality=np.r_[np.zeros(len(costs)), np.ones(count)],
             options={"mip_rel_gap": gap, "node_limit": _NODES},
         )
-        return None if found.x is None else (found.x[: len(columns)], found.x[len(columns)] * scale[0], found.status == 0)
+        return (
+            None if found.x is None else (found.x[: len(columns)], found.x[len(columns)] * scale[0], found.status == 0)
+        )
 
 
 def dynamic_program(

@@ -54,7 +54,9 @@ def solve(
     """The best plan. The feasible set must be bounded once it is tightened. `advance` is called as work is done."""
     given = objective.feasible
     if not _linear_plan_exists(given):
-        raise ConflictError(_irreducible(len(given.matrix), lambda lifted: _linear_plan_exists(given.without(lifted))), True)
+        raise ConflictError(
+            _irreducible(len(given.matrix), lambda lifted: _linear_plan_exists(given.without(lifted))), True
+        )
     seed = int(rng.integers(2**63))
     found = _search(objective, baseline, np.random.default_rng(seed), starts, advance)
     if found.best.violation:
@@ -155,7 +157,11 @@ def _calibrated(objective: Objective, plans: list[np.ndarray]) -> tuple[Objectiv
 
 def _whole_ends(objective: Objective, plans: list[np.ndarray], advance: Callable[[], None]) -> tuple[list[Point], bool]:
     """Plans of whole numbers, best first, and whether the first is shown to be the best of all."""
-    listed = None if objective.exact_tables else list_plans(objective.feasible, round((20_000 if objective.loss.separable else 6000) * objective.effort))
+    listed = (
+        None
+        if objective.exact_tables
+        else list_plans(objective.feasible, round((20_000 if objective.loss.separable else 6000) * objective.effort))
+    )
     ends: list[Point] = []
     if listed is not None:
         for k, x in enumerate(listed):
@@ -179,7 +185,9 @@ def _finish(objective: Objective, ends: list[Point], advance: Callable[[], None]
     """Refine the best end, and others where a kink may have stopped them early. Then look over the whole range."""
     best, smooth = refine(objective, objective.at(ends[0].x))
     others = [] if smooth and not objective.chance else ends[1:]
-    others = [end for end in others if end.violation or objective.chance or _is_other_optimum(objective, end, best, ends)]
+    others = [
+        end for end in others if end.violation or objective.chance or _is_other_optimum(objective, end, best, ends)
+    ]
     for end in others[: round(4 * objective.effort**2)]:
         advance()
         point, _ = refine(objective, objective.at(end.x))

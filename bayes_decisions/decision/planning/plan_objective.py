@@ -31,6 +31,8 @@ class PlanLoss:
 
     terms: Callable[[np.ndarray], np.ndarray]
     separable: bool = False
+    #: How many values are averaged for each entry of `terms`.
+    nodes: int = 1
 
 
 @dataclass(frozen=True)
@@ -116,7 +118,7 @@ class Objective:
     def effort(self) -> float:
         """From 0.2 to 1: how much of the full search is made, given the work in one gradient."""
         size = len(self.feasible.low)
-        work = size * len(self.share)
+        work = size * len(self.share) * self.loss.nodes
         if not self.loss.separable:
             work = size * (work + _CALL)
         elif self.feasible.integer and not self.exact_tables:

@@ -19,7 +19,9 @@ class Units:
         feasible, scale = objective.feasible, objective.scale(point.x)
         step = np.where(point.x + 0.05 * scale > feasible.high, -0.05, 0.05) * scale
         changes = objective.changes(point, np.clip(point.x + step, feasible.low, feasible.high))
-        rise = changes @ objective.share if objective.additive else objective.score(point.losses + changes) - point.score
+        rise = (
+            changes @ objective.share if objective.additive else objective.score(point.losses + changes) - point.score
+        )
         curvature = finite(2 * abs(rise - slopes.score * step) / 0.05**2)
         size = np.maximum(curvature, 0.1 * abs(slopes.score) * scale)
         # On a bound the slope may be that of a jump, such as a fixed cost, and says nothing of the score's size.
@@ -78,7 +80,9 @@ def run_slsqp(
         constraints=[
             {
                 "type": kind,
-                "fun": lambda z, r=rows, s=sign, e=end: np.nan_to_num(s * (evaluate(z.tobytes()).used[r] - e), nan=-1e6),
+                "fun": lambda z, r=rows, s=sign, e=end: np.nan_to_num(
+                    s * (evaluate(z.tobytes()).used[r] - e), nan=-1e6
+                ),
                 "jac": lambda z, r=rows, s=sign: s[:, None] * differentiate(z.tobytes()).used[r] * units.items,
             }
             for kind, rows, sign, end in _sides(objective.floor, objective.ceiling, slopes.used * units.items, size)

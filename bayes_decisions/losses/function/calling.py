@@ -26,7 +26,7 @@ KEEP_LABELS = (
 )
 
 # By default xarray's arithmetic drops the labels that two arrays do not share.
-_exact_labels = SharedSetting(lambda: xr.set_options(arithmetic_join="exact"))
+exact_labels = SharedSetting(lambda: xr.set_options(arithmetic_join="exact"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,7 +89,7 @@ class Function:
         }
         taken = given(action) if isinstance(action, CaseArray) else action
         try:
-            with _exact_labels, np.errstate(all="ignore"):
+            with exact_labels, np.errstate(all="ignore"):
                 result = self.function(by_label(outcome) if labelled else outcome, taken, **arguments)
         except xr.AlignmentError as error:
             raise InputError(

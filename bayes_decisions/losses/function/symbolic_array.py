@@ -265,6 +265,8 @@ def _broadcast_like(values: Any, like: Any) -> np.ndarray:
     return np.broadcast_arrays(values, like)[0]
 
 
+#: Operations that only move or copy the values of their first operand.
+MOVES = (_astype, _transpose, _index, _broadcast_like)
 #: Functions of NumPy that work on each position of their first argument.
 OF_FIRST = (np.round, np.around, np.interp, np.digitize, np.isin, np.nan_to_num, np.sinc)
 _REDUCTIONS = (np.sum, np.prod, np.mean, np.std, np.var, np.median, np.max, np.min, np.any, np.all)

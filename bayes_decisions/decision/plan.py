@@ -1,0 +1,88 @@
+"""The result of `optimize_plan`."""
+
+from collections.abc import Hashable
+
+import pandas as pd
+import xarray as xr
+
+from bayes_decisions.decision import plan_printing, printing
+from bayes_decisions.decision.result import Field, Result, record_of
+from bayes_decisions.decision.rules import SearchRules
+
+_BASELINE, _LIMITS = "baseline=", "total= or limits="
+
+
+class Plan(Result):
+    """The best number for each item, with what it brings and how sure that is. See `optimize_plan`.
+
+    ====================================  ==============  ===========================================================
+    Field                                 Dims            Meaning
+    ====================================  ==============  ===========================================================
+    `choice`, `baseline`                  items           The plan, and today's
+    `choice_mcse`                         items           How far `choice` would move with other draws
+    `risk`, `expected_utility`, `score`   none            Of the whole plan
+    `interval`                            ci_bound        On the loss scale
+    `gain`, `gain_mcse`, `prob_better`    none            Against `baseline`, draw by draw; positive is better
+    `gain_interval`                       ci_bound
+    `used`, `limit_low`, `limit_high`     limit           Each limit's value, and its ends; ``total`` is ``"total"``
+    `shadow_price`                        limit           The loss saved for one more unit of room
+    `lower_bound`, `upper_bound`          items           The bounds; infinite where there was none
+    ====================================  ==============  ===========================================================
+
+    Every field also keeps the case and sweep dims.
+
+    Examples
+    --------
+    >>> import bayes_decisions as bd
+    >>> margin = xr.DataArray([[3.0, 1.0], [1.0, 2.0]], {"crop": ["wheat", "corn"]}, ["draw", "crop"])
+    >>> plan = bd.optimize_plan(margin, utility=lambda m, x: m * x, over="crop", bounds=(0, 8), total=10, baseline=5)
+    >>> plan.summary().round(6)[["baseline", "choice", "change"]].values.tolist()
+    [[5.0, 8.0, 3.0], [5.0, 2.0, -3.0]]
+    """
+
+    choice = Field("The number for each item.")
+    choice_mcse = Field("The standard deviation of `choice` over other runs of the sampler; NaN under four draws.")
+    lower_bound = Field("The least that was open to each item; -inf where there was no bound.")
+    upper_bound = Field("The most that was open to each item; inf where there was no bound.")
+    baseline = Field("Today's plan.", _BASELINE)
+    gain = Field("The baseline's mean loss less the plan's, also under a criterion.", _BASELINE)
+    gain_mcse = Field("The Monte Carlo error of `gain`.", _BASELINE)
+    gain_interval = Field("The interval of the gain; `draws_of` says what it covers.", _BASELINE)
+    prob_better = Field("The share of draws in which the plan is better than the baseline.", _BASELINE)
+    used = Field("The value of each limit under the plan.", _LIMITS)
+    limit_low = Field("The least that each limit allows; -inf where it sets none.", _LIMITS)
+    limit_high = Field("The most that each limit allows; inf where it sets none.", _LIMITS)
+    shadow_price = Field(
+        "The loss, or score, saved for one more unit of room in each limit; of an exact one, for one more unit. NaN "
+        "where no plan could meet it then.",
+        _LIMITS,
+    )
+
+    @property
+    def over(self) -> tuple[Hashable, ...]:
+        """The dims of the items."""
+        return record_of(self).item_dims
+
+    @property
+    def integer(self) -> bool:
+        """Whether only whole numbers were open."""
+        rules = record_of(self).rules
+        return isinstance(rules, SearchRules) and rules.integer
+
+    def summary(self) -> pd.DataFrame:
+        """A table with a row an item (and case): ``baseline``, ``choice``, ``change`` and ``choice_mcse``."""
+        return plan_printing.summary(record_of(self))
+
+    def describe(self) -> str:
+        """The plan in plain sentences."""
+        return printing.Text("\n".join(plan_printing.sentences(record_of(self))))
+
+    def to_dataset(self) -> xr.Dataset:
+        """The fields as a Dataset that netCDF and Zarr accept."""
+        return super().to_dataset().drop_vars(["best", "rejected", "reject_reason", "coverage"])
+
+    def __repr__(self) -> str:
+        return printing.as_text(record_of(self), plan_printing.printout)
+
+    def _repr_html_(self) -> str:
+        return printing.as_html(record_of(self), plan_printing.printout)

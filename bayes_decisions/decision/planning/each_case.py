@@ -1,0 +1,236 @@
+"""Finding each case's plan, checking it, and putting what went wrong in the user's terms."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayes_decisions.compute.case_arrays import CaseArray
+from bayes_decisions.compute.progress import with_progress
+from bayes_decisions.compute.threads import one_blas_thread
+from bayes_decisions.decision.plan_printing import span
+from bayes_decisions.decision.planning.feasible_set import FeasibleSet
+from bayes_decisions.decision.planning.half_samples import stability
+from bayes_decisions.decision.planning.limits import Limits
+from bayes_decisions.decision.planning.multistart import ConflictError, solve
+from bayes_decisions.decision.planning.plan_objective import Objective, PlanLoss, UndefinedLossError
+from bayes_decisions.decision.planning.shadow_prices import shadow_prices
+from bayes_decisions.decision.problem import Problem
+from bayes_decisions.decision.rules import SearchRules
+from bayes_decisions.errors import InputError, listing, plain
+from bayes_decisions.inputs.checks import first_bad
+from bayes_decisions.inputs.items import in_case
+from bayes_decisions.inputs.labels import label_array
+from bayes_decisions.inputs.names import CI_BOUND, LIMIT
+from bayes_decisions.losses.function.plan_losses import PlanLosses
+from bayes_decisions.stats.averages import ROUNDING
+
+#: The steps of a progress bar that one case takes, which is about as many as its search reports.
+_STEPS = 40
+_OF_ITEMS = ("choice", "choice_mcse", "baseline", "lower_bound", "upper_bound")
+_OF_LIMITS = ("used", "shadow_price", "limit_low", "limit_high", "baseline_used")
+
+
+@dataclass(frozen=True)
+class Search:
+    """What to search for, and how. Every case starts from the same `seed`, so none depends on another."""
+
+    problem: Problem
+    rules: SearchRules
+    limits: Limits
+    baseline: xr.Variable | None
+    starts: int | None
+    seed: int
+
+
+def plan_fields(search: Search, progressbar: bool) -> dict[str, xr.DataArray]:
+    """The fields that the search gives, for all cases."""
+    layout = search.problem.layout
+    shape = layout.shape(layout.case_dims)
+    cases = [dict(zip(layout.case_dims, case, strict=True)) for case in np.ndindex(shape)]
+    bar: Any = with_progress(range(_STEPS * len(cases)), _STEPS * len(cases), "Planning" if progressbar else None)
+    found = []
+    with one_blas_thread, contextlib.closing(bar):
+        for place in cases:
+            steps = itertools.islice(bar, _STEPS)
+            found.append(_Case(search, place).fields(lambda steps=steps: next(steps, None)))  # type: ignore[misc]
+            list(steps)
+        list(bar)
+    if names := search.limits.names:
+        layout = layout.with_dim(LIMIT, label_array(names))
+    own: dict[str, tuple[Hashable, ...]] = {"gain_interval": (CI_BOUND,)}
+    own |= dict.fromkeys(_OF_ITEMS, tuple(search.limits.sizes)) | dict.fromkeys(_OF_LIMITS, (LIMIT,))
+    fields = {}
+    for name in found[0]:
+        if names or name not in _OF_LIMITS:
+            dims = (*layout.case_dims, *own.get(name, ()))
+            fields[name] = layout.label(np.reshape([case[name] for case in found], layout.shape(dims)), dims, name)
+    return fields
+
+
+class _Case:
+    """One case in memory."""
+
+    def __init__(self, search: Search, place: dict[Hashable, int]) -> None:
+        self.search, self.limits, self.place = search, search.limits, place
+        self.window = {dim: slice(at, at + 1) for dim, at in place.items()}
+        self.draws = search.problem.isel(self.window).load()
+        losses, count = self.draws.problem.losses, self.draws.layout.n_draws
+        assert isinstance(losses, PlanLosses)
+        self.losses, self.function = losses, losses.terms(self.draws.block)
+        chances = losses.chances(self.draws.block)[0]
+        self.chances = np.broadcast_to(chances, (len(chances), count))
+        self.weights = np.full(count, 1 / count) if self.draws.weights is None else self.draws.weights[0]
+
+    def terms(self, plan: np.ndarray) -> np.ndarray:
+        """The losses (term, outcome) of a plan."""
+        values = self.function(plan[None])[0]
+        if values.shape[1:] != self.chances.shape:
+            values = np.broadcast_to(values, (len(values), *self.chances.shape))
+        values = values.reshape(len(values), -1).astype(float, copy=False)
+        return -values if self.losses.sign < 0 else values
+
+    def fields(self, advance: Callable[[], Any]) -> dict[str, Any]:
+        """The plan, and all that is reported of it."""
+        search, limits, layout = self.search, self.limits, self.draws.layout
+        feasible = limits.feasible_set(self.place)
+        self._check_bounded(feasible)
+        baseline = None if search.baseline is None else in_case(search.baseline, self.place, limits.sizes)
+        if baseline is not None and not np.isfinite(self.terms(baseline)).all():
+            raise self._undefined(baseline, "the baseline", "baseline")
+        nodes = self.losses.replicates.count(layout) if self.losses.rows else 1
+        loss = PlanLoss(self.terms, self.losses.separable, nodes)
+        objective = Objective(loss, (self.chances * self.weights).ravel(), search.rules.criterion, feasible)
+        try:
+            with np.errstate(all="ignore"):
+                found = solve(objective, baseline, np.random.default_rng(search.seed), search.starts, advance)
+                if not np.isfinite(found.best.score):
+                    raise UndefinedLossError(found.best.x)
+                stable = stability(found, layout.by_chain(np.arange(layout.n_draws)), advance)
+                prices = shadow_prices(found, feasible, search.seed)[np.argsort(limits.order)]
+        except ConflictError as conflict:
+            raise self._conflict(conflict, feasible) from None
+        except UndefinedLossError as error:
+            raise self._undefined(error.plan, "a plan within the limits", self.losses.name) from None
+        plan, (low, high) = found.best.x, limits.ends(self.place)
+        if broken := self._broken(plan, found.objective):
+            raise InputError(
+                f"The plan that was found breaks {listing(broken)}{self.where} when it is checked again. A limit's "
+                "function must give the same value each time it is called.",
+                argument="limits",
+            )
+        fields = {
+            "choice": plan,
+            "choice_mcse": stable.mcse,
+            "lower_bound": feasible.low,
+            "upper_bound": feasible.high,
+            "used": limits.used(self.place, plan),
+            "shadow_price": prices + 0.0,
+            "limit_low": low,
+            "limit_high": high,
+            "starts": found.starts,
+            "other_optima": found.strayed,
+            "proven": found.proven,
+            "optimism": stable.optimism,
+            "excess_chance": stable.excess_chance,
+            "overfitted": stable.overfitted,
+        }
+        return (
+            fields if baseline is None else fields | self._gain(found.best.losses, baseline, found.objective, feasible)
+        )
+
+    def _gain(self, new: np.ndarray, baseline: np.ndarray, objective: Objective, given: FeasibleSet) -> dict[str, Any]:
+        """The baseline's own figures, and what the losses `new` gain over it, draw by draw."""
+        old = self.terms(baseline).sum(axis=0)
+        before, after = ((losses.reshape(self.chances.shape) * self.chances).sum(axis=0) for losses in (old, new))
+        gain = np.where(abs(before - after) <= ROUNDING * abs(before), 0, before - after)
+        drawn, chance = bool(self.draws.layout.sample_dims), objective.chance
+        allowed = (given.low <= baseline).all() and (baseline <= given.high).all()
+        allowed &= not given.integer or (baseline == baseline.round()).all()
+        allowed &= chance is None or objective.quantile(old, chance.level) <= chance.limit
+        return {
+            "baseline": baseline,
+            "baseline_risk": before @ self.weights,
+            "baseline_score": objective.score(old),
+            "baseline_used": self.limits.used(self.place, baseline),
+            "baseline_allowed": bool(allowed) and not self._broken(baseline, objective),
+            "gain": gain @ self.weights,
+            "gain_mcse": self.draws.mcse(gain[None])[0] if drawn else np.nan,
+            "gain_interval": self.search.rules.interval.of(gain[None], self.draws.weights)[0]
+            if drawn
+            else [np.nan] * 2,
+            "prob_better": min(self.draws.mean(gain[None] > 0)[0], 1.0) if drawn else np.nan,
+        }
+
+    def _broken(self, plan: np.ndarray, objective: Objective) -> list[str]:
+        """The limits that a plan does not meet, by the user's own coefficients and functions."""
+        limits = self.limits
+        used, (low, high) = limits.used(self.place, plan), limits.ends(self.place)
+        slack = 2e-9 * objective.size_of_limits(plan)[np.argsort(limits.order)] + ROUNDING * abs(used)
+        return list(itertools.compress(limits.names, ~((low - slack <= used) & (used <= high + slack))))
+
+    @cached_property
+    def where(self) -> str:
+        """The case, for a message."""
+        return first_bad(self.draws.block.labelled(np.zeros(1)), [True])[1]
+
+    def _item(self, values: np.ndarray, bad: np.ndarray) -> tuple[Any, str]:
+        over, layout = tuple(self.limits.sizes), self.draws.layout
+        return first_bad(layout.label(values.reshape(layout.shape(over)), over), bad)
+
+    def _check_bounded(self, feasible: FeasibleSet) -> None:
+        tight = feasible.tightened()
+        if (loose := ~np.isfinite(tight.high - tight.low)).any():
+            raise InputError(
+                f"Nothing bounds the plan{self._item(tight.low, loose)[1]}{self.where and ' and' + self.where}, so "
+                "there is no range to search. Give finite bounds, or a total that implies them.",
+                argument="bounds",
+            )
+
+    def _conflict(self, conflict: ConflictError, feasible: FeasibleSet) -> InputError:
+        limits, (low, high) = self.limits, self.limits.ends(self.place)
+        named = [limits.order[i] for i in conflict.limits if i < len(low)]
+        texts = [f"{limits.names[i]!r} ({span(low[i], high[i])})" for i in named]
+        texts += [repr(self.search.rules.criterion)] * (len(named) < len(conflict.limits))
+        plan = "plan of whole numbers" if feasible.integer else "plan"
+        start = f"No {plan} meets" if conflict.certain else f"No {plan} was found that meets"
+        message = f"{start} {' and '.join(texts)}{' together,' * (len(texts) > 1)} within the bounds{self.where}."
+        if len(texts) == 1 and (row := conflict.limits[0]) < len(feasible.matrix):
+            ends = np.where(feasible.matrix[row] == 0, 0, [feasible.low, feasible.high]) * feasible.matrix[row]
+            offset = limits.used(self.place, np.zeros(len(feasible.low)))[named[0]]
+            message += f" The bounds allow it {span(offset + ends.min(axis=0).sum(), offset + ends.max(axis=0).sum())}."
+        return InputError(f"{message} Ease {'one of them' if texts[1:] else 'it'}, or the bounds.", argument="limits")
+
+    def _undefined(self, plan: np.ndarray, what: str, argument: str) -> InputError:
+        """Name the item whose term is not finite: from the terms, or else from the function's own result."""
+        terms, name, over = self.terms(plan), self.losses.name, tuple(self.limits.sizes)
+        bad = np.isnan(terms) if np.isnan(terms).any() else np.isinf(terms)
+        fault = "NaN" if np.isnan(terms).any() else "infinite"
+        if self.losses.separable:
+            value, place = self._item(plan, bad.any(axis=1))
+            place += f", where the action is {value:.6g}"
+        else:
+            place = (
+                f"{self._bad_place(plan)}, for the actions {listing(map(plain, plan.round(12)))} along {listing(over)}"
+            )
+        return InputError(
+            f"The {name} of {what} is {fault}{place}{self.where and ', and' + self.where}. None is skipped: mend the "
+            "function, or narrow the bounds to where it holds.",
+            argument=argument,
+        )
+
+    def _bad_place(self, plan: np.ndarray) -> str:
+        given, layout, over = self.search.problem.given, self.draws.layout, tuple(self.limits.sizes)
+        assert given is not None and given.function is not None
+        function = given.function.with_arrays(lambda array: array.isel(self.window))
+        action = CaseArray("plan", xr.Variable(over, plan.reshape(layout.shape(over))))
+        with contextlib.suppress(Exception):  # It may need all the cases, and then the message does without.
+            result = function(action, 0, layout, lambda array: array.variable.to_numpy().copy())
+            bad = (~np.isfinite(result)).any([dim for dim in result.dims if dim not in over])
+            return first_bad(bad, bad)[1] if bad.any() else ""
+        return ""

@@ -1,0 +1,78 @@
+"""Reading the items of a plan, and values by item."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayes_decisions.compute.layout import Layout
+from bayes_decisions.errors import InputError, about, listing, suggestion
+from bayes_decisions.inputs.alignment import Aligner
+from bayes_decisions.inputs.checks import check_numeric, first_bad
+from bayes_decisions.inputs.draws import Source
+from bayes_decisions.inputs.labels import UNNAMED, as_dims, check_unique, from_pandas, label_array, read_labels
+from bayes_decisions.inputs.names import LIMIT, RESERVED_DIMS
+
+Dims = tuple[Hashable, ...]
+
+
+@about("over")
+def read_over(over: Any, source: Source, taken: Dims) -> dict[Hashable, xr.DataArray | None]:
+    """The dims of a plan, each with the labels that were given for it. `taken` are dims that have another role."""
+    given = dict(over) if isinstance(over, Mapping) else dict.fromkeys(as_dims(over, "over"))
+    if not given or over is None:
+        raise InputError("over must name the dim that the plan runs along, as in over='channel'.")
+    free = [dim for dim in source.values.dims if dim not in (*source.sample_dims, *RESERVED_DIMS)]
+    for dim, labels in given.items():
+        if dim in (*source.sample_dims, *RESERVED_DIMS, LIMIT, *taken):
+            raise InputError(f"over names {dim!r}, which has another meaning here. Name the dim of the items.")
+        if labels is not None:
+            given[dim] = xr.DataArray(coords={dim: label_array(read_labels(labels, f"over[{dim!r}]"))}, dims=[dim])
+        elif dim not in free:
+            raise InputError(
+                f"over names {dim!r}, which is not among the dims {listing(free)} of the draws.{suggestion(dim, free)} "
+                f"For a dim that they lack, give its labels, as in over={{{dim!r}: ['a', 'b']}}."
+            )
+    return given
+
+
+def read_by_item(value: Any, name: str, aligner: Aligner, over: Dims, *, finite: bool = True) -> xr.Variable:
+    """Numbers along any of the dims `over` and the case dims, matched by label. Unless `finite`, they may be infinite.
+
+    They may come as a number, a list, a mapping, a Series, a DataFrame of two dims, or a DataArray.
+    """
+    if isinstance(value, Mapping) and not isinstance(value, xr.Dataset):
+        value = pd.Series(value)
+    if isinstance(value, pd.DataFrame):
+        value = value.stack(future_stack=True)
+    if isinstance(value, pd.Series):
+        value = _from_series(value, name, aligner.layout, over)
+    variable = aligner.align(value, name, own=over).compute()
+    check_numeric(variable, name)
+    variable = variable.astype(float)
+    if (bad := (~np.isfinite(variable) if finite else variable.isnull()).to_numpy()).any():
+        found, place = first_bad(aligner.layout.label(variable), bad)
+        raise InputError(f"{name} is {'NaN' if np.isnan(found) else 'infinite'}{place}. Give a number there.")
+    return variable
+
+
+def _from_series(values: pd.Series, name: str, layout: Layout, over: Dims) -> xr.DataArray | pd.Series:
+    """Levels of the index that name no dim are those of the items, in order. Else the aligner goes by the labels."""
+    names = list(values.index.names)
+    unknown = [i for i, level in enumerate(names) if level not in (*layout.sizes, *layout.sweep_dims)]
+    left = [dim for dim in over if dim not in names]
+    if len(left) == len(unknown):
+        for i, dim in zip(unknown, left, strict=True):
+            names[i] = dim
+    if len(names) == 1 or any(layout.coords.indexes[dim].nlevels > 1 for dim in over if dim in layout.coords.indexes):
+        return values.rename_axis(over[0] if len(names) == len(over) == 1 and unknown else values.index.names)
+    check_unique(values.index, f"The index of {name}")
+    index = values.index.remove_unused_levels().set_names(names)
+    return from_pandas(values.set_axis(index), name, UNNAMED).unstack(UNNAMED)
+
+
+def in_case(variable: xr.Variable, place: Mapping[Hashable, int], sizes: Mapping[Hashable, int]) -> np.ndarray:
+    """One case's values along the dims `sizes`, in flat order."""
+    return variable.isel(place, missing_dims="ignore").set_dims(dict(sizes)).to_numpy().flatten()
