@@ -5,8 +5,10 @@ raises `NotRecorded`.
 """
 
 import copy
+import functools
 import math
 import operator
+import re
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -77,6 +79,17 @@ class Symbolic(np.lib.mixins.NDArrayOperatorsMixin):
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def real(self) -> "Symbolic":
+        """xarray takes the result of a reduction for an array only if it has this and `imag`."""
+        if self.dtype.kind == "c":
+            raise NotRecorded
+        return self
+
+    @property
+    def imag(self) -> "Symbolic":
+        return _filled(self.real, 0)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -230,6 +243,24 @@ def _select(conditions: Sequence[Any], choices: Sequence[Any], default: Any = 0)
     return elementwise(_first_that_holds, default, *conditions, *choices)
 
 
+def _einsum(subscripts: str, *arrays: Any, **options: Any) -> Symbolic:
+    """A sum of products, in the form that ``xr.dot`` asks for: ``"...ab,...b->...a"``."""
+    parts = re.split(",|->", subscripts)
+    *inputs, kept = (part.removeprefix("...") for part in parts)
+    plain = all(re.fullmatch(r"\.{3}[a-z]*", part) and len(set(part[3:])) == len(part) - 3 for part in parts)
+    if options or not plain or len(inputs) != len(arrays):
+        raise NotRecorded
+    order, factors = list(dict.fromkeys(kept + "".join(inputs))), []
+    for letters, array in zip(inputs, arrays, strict=True):
+        lead = np.ndim(array) - len(letters)
+        axes = (*range(lead), *(lead + letters.index(letter) for letter in order if letter in letters))
+        spread = (..., *(slice(None) if letter in letters else None for letter in order))
+        factors.append(Symbolic(node_of(array)).transpose(axes)[spread])
+    if (product := functools.reduce(operator.mul, factors)).dtype.kind != "f":
+        raise NotRecorded
+    return _along(np.sum, False, product, tuple(range(len(kept) - len(order), 0)))
+
+
 def _filled(like: Symbolic, fill_value: Any, dtype: Any = None) -> Symbolic:
     return Symbolic(node_of(np.broadcast_to(np.asarray(fill_value, dtype or like.dtype), like.shape)))
 
@@ -278,6 +309,7 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.where: lambda condition, x, y: elementwise(np.where, condition, x, y),
     np.isclose: lambda a, b, **options: elementwise(partial(np.isclose, **options), a, b),
     np.select: _select,
+    np.einsum: _einsum,
     np.clip: lambda array, low, high: Symbolic(node_of(array)).clip(low, high),
     np.full_like: _filled,
     np.zeros_like: partial(_filled, fill_value=0),
