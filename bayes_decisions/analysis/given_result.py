@@ -13,7 +13,7 @@ from bayes_decisions.inputs.names import CI_BOUND
 
 
 def given_result(result: Any, function: str) -> Result:
-    """A `Decision` or an `Optimum`, in memory. `function` is the one that was given it."""
+    """A `Decision`, an `Optimum` or a `Plan`, in memory. `function` is the one that was given it."""
     if not isinstance(result, Result):
         raise InputError(
             f"{function} needs the result of decide or optimize; got {type(result).__name__}.", argument="decision"

@@ -12,7 +12,7 @@ from bayes_decisions.decision.diagnostics import count_cases
 from bayes_decisions.decision.fields import Fields, assess
 from bayes_decisions.decision.optimum import without_action
 from bayes_decisions.decision.options import Options, one_of
-from bayes_decisions.decision.plan import Plan
+from bayes_decisions.decision.plan import Plan, read_plans
 from bayes_decisions.decision.planning.each_case import Search, plan_fields
 from bayes_decisions.decision.planning.limits import Limit, Limits, read_bounds, read_limits
 from bayes_decisions.decision.printing import figures
@@ -20,10 +20,10 @@ from bayes_decisions.decision.problem import Problem
 from bayes_decisions.decision.read_problem import Reading, outcome_dims_of
 from bayes_decisions.decision.result import conclude
 from bayes_decisions.decision.rules import SearchRules
-from bayes_decisions.errors import InputError, about
+from bayes_decisions.errors import InputError
 from bayes_decisions.inputs.checks import read_count, read_entropy, read_interval
 from bayes_decisions.inputs.draws import Source, read_source
-from bayes_decisions.inputs.items import Dims, read_by_item, read_over
+from bayes_decisions.inputs.items import Dims, read_over
 from bayes_decisions.inputs.names import ACTION, LIMIT
 from bayes_decisions.losses.criteria import Criterion, CVaR, Entropic
 from bayes_decisions.losses.function.plan_losses import PlanFunction, PlanLosses, needs_joint_samples, plan_losses
@@ -139,13 +139,12 @@ def optimize_plan(
     reading, dims = plan_reading(read_source(draws, **options.where), over, options)
     aligner = reading.aligner
     low, high = read_bounds(bounds, aligner, dims, rules.integer)
-    with about("baseline"):
-        baseline = baseline.choice if isinstance(baseline, Plan) else baseline
-        today = None if baseline is None else read_by_item(baseline, "baseline", aligner, dims)
+    today = None if baseline is None else read_plans({"baseline": baseline}, aligner, dims)[0]
     function = plan_function(reading, given, name, dims)
     sizes, examples = {dim: aligner.layout.sizes[dim] for dim in dims}, _examples(low, high, rules.integer)
     first = examples.isel({dim: 0 for dim in examples.dims if dim not in dims}).set_dims(sizes).to_numpy()
     allowed = Limits(sizes, low, high, read_limits(total, limits, aligner, dims, first), rules.integer)
+    examples = aligner.layout.with_dim(ACTION, 2).over_cases(examples, ACTION, *dims).transpose(ACTION, ...)
     problem = reading.problem(plan_losses(function, examples, aligner, reading.replicates), given, function)
     _check_problem(problem, criterion)
 

@@ -1,6 +1,7 @@
 """The result of `optimize_plan`."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
+from typing import Any
 
 import pandas as pd
 import xarray as xr
@@ -8,6 +9,10 @@ import xarray as xr
 from bayes_decisions.decision import plan_printing, printing
 from bayes_decisions.decision.result import Field, Result, record_of
 from bayes_decisions.decision.rules import SearchRules
+from bayes_decisions.errors import about
+from bayes_decisions.inputs.alignment import Aligner
+from bayes_decisions.inputs.items import Dims, read_by_item
+from bayes_decisions.inputs.names import ACTION
 
 _BASELINE, _LIMITS = "baseline=", "total= or limits="
 
@@ -86,3 +91,15 @@ class Plan(Result):
 
     def _repr_html_(self) -> str:
         return printing.as_html(record_of(self), plan_printing.printout)
+
+
+def read_plans(plans: Mapping[str, Any], aligner: Aligner, over: Dims) -> xr.Variable:
+    """Results or values by item, as one array (action, case dims, items). The keys name the arguments."""
+    found = []
+    for name, plan in plans.items():
+        with about(name.partition("[")[0]):
+            found.append(read_by_item(plan.choice if isinstance(plan, Result) else plan, name, aligner, over))
+    layout = aligner.layout
+    dims = [dim for dim in layout.case_dims if any(dim in plan.dims for plan in found)]
+    sizes = {dim: layout.sizes[dim] for dim in (*dims, *over)}
+    return xr.Variable.concat([plan.set_dims(sizes) for plan in found], ACTION)

@@ -167,16 +167,10 @@ def _limits(record: Record) -> list[str]:
         unit = "One more unit" if low[i] == high[i] else "One more unit of room"
         verb = ("add", "lose") if record.is_utility else ("save", "cost")
         worth = f"would {verb[bool(price[i] < 0)]} {figures(abs(price[i]))[0] if price[i] else 'nothing'}"
-        value = (
-            ""
-            if low[i] == high[i]
-            else f"{used[i]:,.6g} used, of "
-            if abs(used[i]) < 1e6
-            else f"{used[i]:,.0f} used, of "
-        )
-        lines.append(
-            f"Limit {names[i]!r}: {value}{span(low[i], high[i])}. {unit} {'cannot be used' if np.isnan(price[i]) else worth}."
-        )
+        worth = "cannot be used" if np.isnan(price[i]) else worth
+        value = f"{used[i]:z,.6g}" if abs(used[i]) < 1e6 else f"{used[i]:,.0f}"
+        state = span(low[i], high[i]) if low[i] == high[i] else f"{value}, where it may be {span(low[i], high[i])}"
+        lines.append(f"Limit {names[i]!r}: {state}. {unit} {worth}.")
     return lines + [f"{len(used) - _LIMITS:,} more limits are in used and shadow_price."] * (len(used) > _LIMITS)
 
 

@@ -32,11 +32,12 @@ def compare(decision: Result, policy: Any = None, *, baseline: Any, reject_cost:
 
     Parameters
     ----------
-    decision : Decision or Optimum
+    decision : Decision, Optimum or Plan
         Its draws and its loss judge both policies.
     policy : optional
         One action for all cases; an action for each, as an array, Series or DataArray; another result on the same
-        cases; or a plan from `allocate`. By default the decision's own ``choice``.
+        cases; or a plan from `allocate`. By default the decision's own ``choice``. For a `Plan`: values by item, or
+        another `Plan`.
     baseline
         Today's policy, in the same forms.
     reject_cost : float or array over cases, optional

@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayes_decisions.analysis.evaluation.plan_trial import plan_trial
 from bayes_decisions.analysis.evaluation.policy_losses import Scoring, expected, realised
 from bayes_decisions.analysis.evaluation.trial import Trial, read_trial, with_classes_named
 from bayes_decisions.analysis.policy import read_charge, with_charges
 from bayes_decisions.compute.layout import Layout
 from bayes_decisions.decision.options import Options, one_of
+from bayes_decisions.decision.plan import Plan
 from bayes_decisions.decision.read_problem import read_matrix
 from bayes_decisions.errors import InputError, about, listing, suggestion
 from bayes_decisions.inputs.checks import read_count, read_interval, read_rng
@@ -65,6 +67,7 @@ def evaluate(
     policies : mapping or DataFrame
         From a name to a `Decision`, an `Optimum`, the result of `allocate`, plain actions by case, or one action for
         all cases. The plain action ``"reject"`` passes a case to a human, unless the loss has an action of that name.
+        Beside a `Plan` every policy is a plan: its loss is summed over the items, and the truth's other dims are cases.
     truth : array, Series, DataArray or Dataset
         Each case's state or outcome. Cases are matched by label where both sides have labels.
     loss, utility
@@ -123,20 +126,14 @@ def evaluate(
     given, name = one_of(loss, utility)
     with about(name):
         given = given if callable(given) else read_matrix(given, options)
-    by_matrix = isinstance(given, LossMatrix)
-    known = given.actions if by_matrix else [] if actions is None else read_labels(actions, "actions")
     named = {f"policies[{key!r}]": policy for key, policy in policies.items()}
-    trial = read_trial(named, truth, known, options.sweep_dims, options.outcome_dims)
-    trial = _priced(with_classes_named(trial, states, known) if by_matrix else trial, reject_cost, reject_fee)
-    scoring = Scoring(given, name, loss_args, options.outcome_dims, states, tuple(known))
-
-    losses = realised(trial, scoring)
-    layout = trial.aligner.finish()
-    rejected = _stacked([policy.rejected for policy in trial.policies], trial)
-    amounts = [policy.charge.amount if policy.charge else xr.DataArray(0.0) for policy in trial.policies]
-    charges = rejected * _stacked(amounts, trial)
-    spent = _stacked(losses, trial) + charges
-    hoped = _stacked([expected(policy, trial, scoring) for policy in trial.policies], trial) + charges
+    if any(isinstance(policy, Plan) for policy in policies.values()):
+        if reject_cost is not None or reject_fee is not None:
+            raise InputError("reject_cost= and reject_fee= do not apply to a Plan, which rejects nothing.")
+        layout, spent, hoped = plan_trial(named, truth, given, name, options)
+        rejected = np.zeros(hoped.shape, bool)
+    else:
+        layout, spent, hoped, rejected = _case_trial(named, truth, given, name, options, reject_cost, reject_fee)
     draws = bootstrap_means(spent, n_draws, read_rng(random_seed))
 
     means, bounds = spent.mean(axis=(2, 3)), interval.of(draws)
@@ -164,6 +161,27 @@ def evaluate(
     table.attrs = {"kind": "evaluate", **interval.attrs, "covers": covers, "given_as": name, "n_cases": spent.shape[2]}
     table.attrs |= {} if baseline is None else {"baseline": repr(baseline)}
     return table
+
+
+def _case_trial(
+    named: Mapping[str, Any], truth: Any, given: Any, name: str, options: Options, reject_cost: Any, reject_fee: Any
+) -> tuple[Layout, np.ndarray, np.ndarray, np.ndarray]:
+    """The cases, and each policy's real losses, expected ones and rejections (policy, sweep, case, draw)."""
+    actions, states, loss_args = options.actions, options.states, options.loss_args
+    by_matrix = isinstance(given, LossMatrix)
+    known = given.actions if by_matrix else [] if actions is None else read_labels(actions, "actions")
+    trial = read_trial(named, truth, known, options.sweep_dims, options.outcome_dims)
+    trial = _priced(with_classes_named(trial, states, known) if by_matrix else trial, reject_cost, reject_fee)
+    scoring = Scoring(given, name, loss_args, options.outcome_dims, states, tuple(known))
+
+    losses = realised(trial, scoring)
+    layout = trial.aligner.finish()
+    rejected = _stacked([policy.rejected for policy in trial.policies], trial)
+    amounts = [policy.charge.amount if policy.charge else xr.DataArray(0.0) for policy in trial.policies]
+    charges = rejected * _stacked(amounts, trial)
+    spent = _stacked(losses, trial) + charges
+    hoped = _stacked([expected(policy, trial, scoring) for policy in trial.policies], trial) + charges
+    return layout, spent, hoped, rejected
 
 
 def _priced(trial: Trial, reject_cost: Any, reject_fee: Any) -> Trial:

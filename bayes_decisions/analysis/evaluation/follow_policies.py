@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from bayes_decisions.analysis.policy import Policy, own_charge, read_charge, read_policy, with_charges
+from bayes_decisions.decision.plan import Plan, read_plans
 from bayes_decisions.decision.problem import LossDraws, Problem
 from bayes_decisions.decision.result import Decision, Result, problem_of
 from bayes_decisions.errors import InputError, about
@@ -29,6 +30,8 @@ def follow(
     of `policies` name the arguments, and None is the result's own choice.
     """
     problem = problem_of(result, function)
+    if isinstance(result, Plan):
+        return _follow_plans(result, problem, policies, reject_cost)
     aligner, listed = Aligner(problem.layout), isinstance(result, Decision)
     given = []
     for name, policy in policies.items():
@@ -63,6 +66,17 @@ def losses_under(draws: LossDraws, position: np.ndarray, charge: np.ndarray) -> 
         np.copyto(losses, expert[:, None], where=(position == BY_EXPERT)[..., None])
         losses += charge[..., None]
     return losses
+
+
+def _follow_plans(
+    plan: Plan, problem: Problem, policies: Mapping[str, Any], reject_cost: Any
+) -> tuple[Problem, dict[str, xr.Variable]]:
+    if reject_cost is not None:
+        raise InputError("reject_cost= does not apply to a Plan, which rejects nothing.", argument="reject_cost")
+    given = {name: plan if policy is None else policy for name, policy in policies.items()}
+    positions = xr.Variable(_POLICY, np.arange(len(given)))
+    plans = read_plans(given, Aligner(problem.layout), plan.over)
+    return problem.at(plans), {"position": positions, "charge": 0.0 * positions}
 
 
 def _on_every_case(policy: Policy, aligner: Aligner) -> Policy:

@@ -19,6 +19,7 @@ from bayes_decisions.errors import InputError, listing
 from bayes_decisions.inputs.checks import read_count, read_entropy
 from bayes_decisions.inputs.names import REPLICATE
 from bayes_decisions.losses.criteria import Atoms
+from bayes_decisions.losses.function.plan_losses import PlanLosses, needs_joint_samples
 from bayes_decisions.losses.matrix import MatrixLosses
 from bayes_decisions.losses.protocol import of_action
 
@@ -45,7 +46,7 @@ def simulate_loss(
 
     Parameters
     ----------
-    decision : Decision or Optimum
+    decision : Decision, Optimum or Plan
     policy : optional
         As in `compare`. By default the decision's own ``choice``.
     n : int, optional
@@ -109,6 +110,8 @@ def simulate_loss(
 
 
 def _check_simulable(problem: Problem) -> None:
+    if isinstance(problem.losses, PlanLosses) and problem.losses.rows:
+        raise needs_joint_samples("simulate_loss adds up the outcomes along", problem.losses.rows)
     if not problem.joint:
         raise InputError(
             "simulate_loss needs one posterior for all cases, but log_weights varies by case, so there is no joint "

@@ -1,1 +1,1 @@
-"""The search for a plan. `limits` and `each_case` know the labels; `multistart.solve` leads to the rest, on plain arrays."""
+"""The search for a plan. `limits` and `each_case` know labels; `multistart` leads to the rest, on plain arrays."""

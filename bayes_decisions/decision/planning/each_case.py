@@ -226,7 +226,8 @@ class _Case:
 
     def _bad_place(self, plan: np.ndarray) -> str:
         given, layout, over = self.search.problem.given, self.draws.layout, tuple(self.limits.sizes)
-        assert given is not None and given.function is not None
+        assert given is not None
+        assert given.function is not None
         function = given.function.with_arrays(lambda array: array.isel(self.window))
         action = CaseArray("plan", xr.Variable(over, plan.reshape(layout.shape(over))))
         with contextlib.suppress(Exception):  # It may need all the cases, and then the message does without.

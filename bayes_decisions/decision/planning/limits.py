@@ -46,8 +46,8 @@ class Limit:
     --------
     >>> import bayes_decisions as bd
     >>> worth = xr.DataArray([[6.0, 5.0, 4.0]], {"item": ["tent", "stove", "rope"]}, ["draw", "item"])
-    >>> kilos = Limit({"tent": 5, "stove": 3, "rope": 3}, high=6)
-    >>> plan = bd.optimize_plan(worth, utility=np.multiply, over="item", bounds=(0, 1), integer=True, limits={"kg": kilos})
+    >>> limits = {"kg": Limit({"tent": 5, "stove": 3, "rope": 3}, high=6)}
+    >>> plan = bd.optimize_plan(worth, utility=np.multiply, over="item", bounds=(0, 1), integer=True, limits=limits)
     >>> plan.choice.values.tolist(), plan.used.sel(limit="kg").item()
     ([0.0, 1.0, 1.0], 6.0)
     """

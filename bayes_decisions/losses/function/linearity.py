@@ -78,7 +78,7 @@ class _Followed(NamedTuple):
 
 
 def split(total: Node, sizes: Mapping[Hashable, int], inputs: Collection[str]) -> Node:
-    """The terms of a `total`, one for each position along the dims `sizes`, which reads that position of `inputs` alone.
+    """The terms of a `total`, one for each position along `sizes`, which reads that position of `inputs` alone.
 
     Each sum along those dims is left undone, and its terms go on the trial axis of an `Expression`. That is exact if
     all that follows is linear. Raises `NotRecorded` where it is not.

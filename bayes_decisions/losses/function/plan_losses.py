@@ -91,15 +91,19 @@ class RecordedPlanLosses(PlanLosses, RecordedLosses):
     expression: Expression
 
     def terms(self, block: Block) -> Terms:
-        leaves, shape = self.expression.leaves, block.layout.shape(self.over)
+        leaves = self.expression.leaves
         known = {
             ~i: leaf.place(self.read(leaf, block)) for i, leaf in enumerate(leaves) if leaf.array.name != THE_ACTION
         }
         expression, weights = _with_known(self.expression, known), self._weights(block) if self.rows else None
 
         def terms(plans: np.ndarray) -> np.ndarray:
-            action = plans.reshape(-1, *shape).transpose(*range(1, len(shape) + 1), 0)[..., None, None, None]
-            values = expression([known.get(~i, action) for i in range(len(leaves))])
+            action = plans.T[..., None, None, None]
+            placed = [
+                action.reshape(leaf.shape + action.shape[1:]) if ~i not in known else known[~i]
+                for i, leaf in enumerate(leaves)
+            ]
+            values = expression(placed)
             if weights is None:
                 return values
             return np.einsum("ctrd,ctrd->ctd", *np.broadcast_arrays(values, weights))[:, :, None]
@@ -137,12 +141,12 @@ class CalledPlanLosses(PlanLosses, CalledLosses):
 
 
 def plan_losses(function: PlanFunction, examples: xr.Variable, aligner: Aligner, replicates: Replicates) -> PlanLosses:
-    """The form of a function, which is called on two `examples` (action, case dims, items) if it cannot be recorded.
+    """The form of a function. Two `examples` (action, case dims, items) serve if it cannot be recorded.
 
-    Its action runs along those case dims only that its other arguments have, so it never sees a sweep of the limits.
+    Its action keeps only those case dims that its other arguments have, so it never sees a sweep of the limits.
     """
     layout, over = aligner.layout, function.over
-    seen = [dim for dim in layout.case_dims if any(dim in array.dims for array in function.arrays)]
+    seen = [dim for dim in layout.case_dims if dim in examples.dims and any(dim in a.dims for a in function.arrays)]
     examples = examples.isel({dim: 0 for dim in layout.case_dims if dim in examples.dims and dim not in seen})
     examples = examples.set_dims({ACTION: 2} | {dim: layout.sizes[dim] for dim in (*seen, *over)}).astype(float)
     action = CaseArray(THE_ACTION, examples[0].copy())

@@ -113,6 +113,8 @@ class Symbolic(np.lib.mixins.NDArrayOperatorsMixin):
         return NotImplemented if _is_labelled(exponent) else elementwise(operator.pow, self, exponent)
 
     def astype(self, dtype: Any, casting: Any = "unsafe", **_: Any) -> "Symbolic":
+        if np.dtype(dtype) == self.dtype:
+            return self.copy()
         return elementwise(partial(_astype, dtype=np.dtype(dtype), casting=casting), self)
 
     def clip(self, min: Any = None, max: Any = None) -> "Symbolic":
