@@ -19,6 +19,9 @@ def model_sentences(record: Record, figures: Figures) -> list[str]:
     lines = []
     for found in alternatives(record):
         others = [i for i in range(len(found.labels)) if i != found.base]
+        if calm := [i for i in others if not (found.changed[i].any() or found.unreliable[i])]:
+            lines.append(f"Under {_names(found, calm)}, {_no_change(record)}.")
+        others = [i for i in others if i not in calm]
         worst = (found.changed if found.lost is None else found.lost).max(axis=-1)
         shown = sorted(sorted(others, key=lambda i: -worst[i])[:_MOST])
         lines += [_sentence(record, found, i, figures) for i in shown]
@@ -29,19 +32,27 @@ def model_sentences(record: Record, figures: Figures) -> list[str]:
     return lines
 
 
-def _sentence(record: Record, found: Alternatives, i: int, figures: Figures) -> str:
-    def name(at: int) -> str:
-        label = found.labels[at]
-        return f"{found.dim} {label:g}" if isinstance(label, float) else f"{found.dim} {label!r}"
+def _names(found: Alternatives, places: list[int]) -> str:
+    labels = [found.labels[i] for i in places[:_MOST]]
+    *texts, last = (f"{label:g}" if isinstance(label, float) else repr(label) for label in labels)
+    if len(places) > _MOST:
+        texts, last = [*texts, last], f"{len(places) - _MOST:,} others"
+    return f"{found.dim} {', '.join(texts)}{' or ' * bool(texts)}{last}"
 
+
+def _no_change(record: Record) -> str:
+    return "no choice changes" if record.n_cases > 1 else "the choice does not change"
+
+
+def _sentence(record: Record, found: Alternatives, i: int, figures: Figures) -> str:
     def span(values: np.ndarray) -> str:
         ends = [values.min(), values.max()]
         return " to ".join(dict.fromkeys([f"{end:,}" for end in ends] if values.dtype.kind == "i" else figures(*ends)))
 
-    cases, changed = record.n_cases, found.changed[i]
-    line = f"Under {name(i)}" + " (unreliable: Pareto k is high)" * bool(found.unreliable[i])
+    cases, changed, base = record.n_cases, found.changed[i], _names(found, [found.base])
+    line = f"Under {_names(found, [i])}" + " (unreliable: Pareto k is high)" * bool(found.unreliable[i])
     if not changed.any():
-        return f"{line}, {'no choice changes' if cases > 1 else 'the choice does not change'}."
+        return f"{line}, {_no_change(record)}."
     if cases == 1 and changed.all():
         line += ", the choice changes"
     else:
@@ -49,10 +60,10 @@ def _sentence(record: Record, found: Alternatives, i: int, figures: Figures) -> 
     if found.moved is not None:
         line += f", by {'up to ' * (found.moved[i].size * cases > 1)}{figures(found.moved[i].max())[0]}"
     if found.lost is not None and not (found.closed[i] == changed).all():
-        line += f"; keeping the choice{'s' * (cases > 1)} of {name(found.base)} would lose {span(found.lost[i])}"
+        line += f"; keeping the choice{'s' * (cases > 1)} of {base} would lose {span(found.lost[i])}"
         line += " in score" * (record.rules.criterion is not None)
         line += f" in total, {span(found.lost[i] / cases)} a case" if cases > 1 else ""
         line += ", rejection aside" * found.rejection_aside
     if found.closed[i].any():
-        line += f"; the choice of {name(found.base)} is not open" + f" in {span(found.closed[i])} of them" * (cases > 1)
+        line += f"; the choice of {base} is not open" + f" in {span(found.closed[i])} of them" * (cases > 1)
     return line + "."

@@ -7,8 +7,11 @@ import numpy as np
 import xarray as xr
 
 from bayes_decisions.errors import InputError, about, listing, warn
+from bayes_decisions.inference.adapters.bambi_model import is_bambi
+from bayes_decisions.inference.adapters.bambi_priors import inner_model
 from bayes_decisions.inference.model.posterior import read_posterior
 from bayes_decisions.inference.model.priors import log_prior, read_prior_names
+from bayes_decisions.inference.model.variables import check_is_model, check_not_bambi
 from bayes_decisions.inputs.checks import check_number
 from bayes_decisions.inputs.labels import read_labels
 from bayes_decisions.inputs.names import POWER, UNRELIABLE
@@ -33,7 +36,7 @@ def scale_prior(
 
     Parameters
     ----------
-    model : pm.Model
+    model : pm.Model or bambi.Model
     idata : DataTree, InferenceData or Dataset
         Its posterior.
     powers : list of float
@@ -66,8 +69,13 @@ def scale_prior(
     >>> (weights * posterior["mu"]).sum("draw").values.round(1)
     array([0.5, 0.3])
     """
-    values = _read_powers(powers)
-    names, posterior = read_prior_names(model, var_names), read_posterior(idata)
+    values, posterior = _read_powers(powers), read_posterior(idata)
+    if is_bambi(model):
+        model, posterior = inner_model(model, posterior)
+    else:
+        check_is_model(model)
+        check_not_bambi(model)
+    names = read_prior_names(model, var_names)
     if posterior.size < FEWEST_DRAWS:
         have = f"has {posterior.size} draws" if posterior.dims else "holds point values"
         raise InputError(f"idata {have}; weights need at least {FEWEST_DRAWS} draws.", argument="idata")

@@ -163,7 +163,8 @@ def _as_dataset(params: Any, name: str) -> xr.Dataset:
     if is_trace(params):
         return find_group(params, ["posterior"], name)
     if isinstance(params, xr.DataArray):
-        return params.to_dataset(name="parameter" if params.name is None else params.name)
+        key = "parameter" if params.name is None else params.name
+        return params.drop_vars([key], errors="ignore").to_dataset(name=key)
     if not isinstance(params, xr.Dataset):
         raise InputError(
             f"{name} must be a DataFrame with a row a draw, a Dataset, a dict or a trace; got {type(params).__name__}."

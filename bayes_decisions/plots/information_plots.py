@@ -1,5 +1,6 @@
 """What more information is worth: EVPPI by parameter, and EVSI by sample size."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,7 +20,7 @@ def plot_evppi(values: xr.Dataset, *, case: Any = None, most: int = 20, ax: "Axe
     Parameters
     ----------
     values : Dataset
-        From `evppi`.
+        From `evppi`. If that was given a population, the bars are for the population, unless `case` picks a case.
     case : label or mapping, optional
         One case's label, or ``{dim: label}``. It must fix every case and sweep dim.
     most : int, optional
@@ -33,6 +34,12 @@ def plot_evppi(values: xr.Dataset, *, case: Any = None, most: int = 20, ax: "Axe
     ['b', 'a']
     """
     check_result(values, "values", "evppi", ("value", "se", "evpi", "group"))
+    whose = ""
+    if values.attrs.get("scope") == "population" and "population_evpi" in values:
+        whole = xr.Dataset({name: values[f"population_{name}"] for name in ("value", "se", "evpi")})
+        one = case is not None and (not isinstance(case, Mapping) or not set(case) <= set(whole.dims))
+        if not one or whole["evpi"].dims == values["evpi"].dims:
+            values, whose = whole, ", for the population"
     values, title = select(values, values["evpi"].dims, case)
     values = values if "group" in values.dims else values.expand_dims("group")
     worth, error, evpi = values["value"].to_numpy(), values["se"].to_numpy(), float(values["evpi"].squeeze())
@@ -45,7 +52,7 @@ def plot_evppi(values: xr.Dataset, *, case: Any = None, most: int = 20, ax: "Axe
     ax.axvline(evpi, color=canvas.ink(), linestyle="--", linewidth=1, label="EVPI: learning everything")
     ax.set_xlim(left=0)
     shown = [f"the largest {len(order)} of {len(worth):,} groups"] * (len(order) < len(worth))
-    canvas.annotate(ax, x="Value of learning it (EVPPI)", title=", ".join(filter(None, [title, *shown])))
+    canvas.annotate(ax, x=f"Value of learning it (EVPPI){whose}", title=", ".join(filter(None, [title, *shown])))
     canvas.legend(ax, below=True)
     return ax
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from bayes_decisions.analysis.information.cost_effectiveness import CostEffectiveness
+from bayes_decisions.analysis.information.population import Population
 from bayes_decisions.analysis.sensitivity.switch_points import switch_points
 from bayes_decisions.decision.result import Decision, record_of
 from bayes_decisions.errors import InputError, listing, suggestion
@@ -180,12 +181,21 @@ def plot_acceptability(
 
 
 def plot_evpi(
-    decision: Decision | CostEffectiveness, dim: Hashable = None, *, case: Any = None, ax: "Axes | None" = None
+    decision: Decision | CostEffectiveness,
+    dim: Hashable = None,
+    *,
+    case: Any = None,
+    population: float | None = None,
+    years: float = 1,
+    discount: float = 0,
+    delay: float = 0,
+    ax: "Axes | None" = None,
 ) -> "Axes":
     """The expected value of perfect information along a sweep dim: the most that more data can be worth.
 
     For many cases it is the mean over them; for one, the switch points are marked, where the curve has its peaks.
-    The arguments are those of `plot_sweep`.
+    With `population`, `years`, `discount` or `delay`, as in `evsi`, it is the total for a population of such cases.
+    The other arguments are those of `plot_sweep`.
 
     Examples
     --------
@@ -198,8 +208,12 @@ def plot_evpi(
     """
     sweep = Sweep(decision, dim, case)
     sweep.need_votes("evpi")
-    ax = sweep.start(ax, ["EVPI"], "Value of perfect information" + ", mean over cases" * (not sweep.single))
-    canvas.curve(ax, sweep.x, sweep.values("evpi").mean(axis=1), None, 0, "EVPI")
+    count, whose = 1.0, ", mean over cases" * (not sweep.single)
+    if (population, years, discount, delay) != (None, 1, 0, 0):
+        count = Population.read(record_of(sweep.decision), population, discount).count(years, delay)
+        whose = ", for the population"
+    ax = sweep.start(ax, ["EVPI"], "Value of perfect information" + whose)
+    canvas.curve(ax, sweep.x, count * sweep.values("evpi").mean(axis=1), None, 0, "EVPI")
     sweep.mark_switches(ax, of="best")
     ax.set_ylim(bottom=0)
     canvas.legend(ax)

@@ -155,3 +155,13 @@ def test_the_answers_say_what_they_are_also_when_stored(options, scope, tmp_path
         attrs = xr.load_dataset(tmp_path / f"{kind}.nc").attrs
         assert attrs == found.attrs
         assert [attrs[key] for key in ("kind", "scope", "given_as", "best_action")] == [kind, scope, "utility", "new"]
+
+
+def test_the_plots_show_the_population():
+    decision = bd.cost_effectiveness({"old": 0, "new": 1}, pd.DataFrame({"old": 0.0, "new": 1 + X.a}), [1, 2]).decision
+    ax = bd.plot_evpi(decision, population=30, years=2)
+    np.testing.assert_allclose(ax.lines[0].get_ydata(), 60 * decision.evpi)
+    found = bd.evppi(decision, X, ["a"], population=30)
+    ax = bd.plot_evppi(found, case={"price": 1})
+    assert ax.patches[0].get_width() == pytest.approx(30 * stats.norm.pdf(0), rel=0.05)
+    assert "population" in ax.get_xlabel()

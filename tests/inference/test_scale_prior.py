@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 import xarray as xr
@@ -40,6 +41,7 @@ def test_a_normal_mean_and_the_decision_that_follows():
     np.testing.assert_allclose(d.expected_utility.sel(action=1), 1 / (1 + powers) - 0.4, atol=0.01)
     assert d.choice.values.tolist() == [1, 1, 1, 1, 0]
     assert "Under power 2, the choice changes; keeping the choice of power 1 would lose 0.06" in d.describe()
+    assert "Under power 0.5, 0.8 or 1.25, the choice does not change." in d.describe()
     assert "Refit to be sure" in d.describe()
 
 
@@ -110,6 +112,20 @@ def test_a_model_with_named_dims():
         dims.Normal("y", effect, observed=dims.Data("seen", np.ones(3), dims="school"))
     found = bd.scale_prior(model, SCHOOLS, [1.02])
     assert_weights(found, stats.norm(0, 5).logpdf(SCHOOLS["mu"]) + stats.halfnorm(0, 2).logpdf(SCHOOLS["tau"]))
+
+
+def test_a_bambi_intercept_has_its_prior_at_the_means_of_the_predictors():
+    bambi = pytest.importorskip("bambi")
+    table = pd.DataFrame({"y": [1.0, 2, 4, 3], "x": [9.0, 10, 11, 14], "kind": list("uvww"), "shop": list("abab")})
+    priors = {name: bambi.Prior("Normal", mu=0, sigma=3) for name in ("Intercept", "x", "kind")}
+    model = bambi.Model("y ~ x + kind + (1|shop)", table, priors=priors)
+    draws = {name: ("draw", RNG.gamma(4, 0.1, 200)) for name in ("Intercept", "x", "sigma", "1|shop_sigma")}
+    posterior = xr.Dataset(
+        draws | {"kind": (("draw", "kind_dim"), RNG.normal(size=(200, 2)))}, {"kind_dim": ["w", "v"]}
+    )
+    assert set(bd.scale_prior(model, posterior, 1.02).attrs["var_names"]) == set(posterior)
+    centre = posterior["Intercept"] + 11 * posterior["x"] + posterior["kind"].values @ [0.5, 0.25]
+    assert_weights(bd.scale_prior(model, posterior, 1.02, var_names="Intercept"), stats.norm(0, 3).logpdf(centre))
 
 
 def test_a_heavy_tail_is_warned_of_and_stays_with_the_decision():

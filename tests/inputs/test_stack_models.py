@@ -67,6 +67,13 @@ def test_a_mixture_of_two_beta_posteriors(weights):
     xr.testing.assert_identical(mixed, bd.stack_models(models, weights, random_seed=0))
 
 
+def test_the_value_of_knowing_which_model_is_right():
+    gains = {name: xr.DataArray(RNG.normal(mean, 1, 1000), dims="draw") for name, mean in {"a": -1, "b": 1}.items()}
+    mixed = bd.stack_models(gains, {"a": 0.25, "b": 0.75}, random_seed=0)
+    d = bd.decide(mixed, utility=lambda gain, go: go * gain, actions=[0, 1], draws_of="risk")
+    assert bd.evppi(d, mixed["model"])["value"].item() == pytest.approx(0.25, abs=0.03)
+
+
 def test_a_model_with_a_tiny_weight_still_counts():
     models = {
         name: xr.DataArray(np.full((500, 1), loss), dims=["draw", "action"])

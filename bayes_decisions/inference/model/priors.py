@@ -15,16 +15,12 @@ from bayes_decisions.inference.model.posterior import Axis, Posterior
 from bayes_decisions.inference.model.variables import full_name
 from bayes_decisions.inputs.labels import read_labels
 
+#: The operations that only move values about, beside the kinds of Subtensor.
+_REARRANGING = ("DimShuffle", "Reshape", "Transpose", "Index")
+
 
 def read_prior_names(model: Any, var_names: Any) -> list[str]:
     """The free variables that `var_names` names, by default the top-level parameters."""
-    if type(model).__module__.startswith("bambi") or "__obs__" in getattr(model, "dim_lengths", ()):
-        raise ModelError(
-            "scale_prior can't read a Bambi model, whose stored intercept is not the one that has the prior. Fit it "
-            "with each prior, and compare the fits with stack_models."
-        )
-    if not isinstance(model, pm.Model):
-        raise InputError(f"model must be a pm.Model, not {type(model).__name__}.", argument="model")
     if var_names is None:
         if not (names := _top_level(model.root)):
             raise ModelError("the model has no top-level parameter. Name the priors to scale with var_names=.")
@@ -55,7 +51,7 @@ def log_prior(model: Any, posterior: Posterior, names: list[str]) -> np.ndarray:
             density = symbolic.as_tensor(density).sum()
             read = set(ancestors([density]))
             draws = {
-                tensor: pytensor.tensor.constant(posterior.values(one.name, _axes(model, one)).astype(one.dtype))
+                tensor: pytensor.tensor.constant(draws_of(model, posterior, one))
                 for one, (tensor, _) in pairs.items()
                 if tensor in read
             }
@@ -67,13 +63,15 @@ def log_prior(model: Any, posterior: Posterior, names: list[str]) -> np.ndarray:
     return total
 
 
-def _axes(model: Any, rv: Any) -> list[Axis]:
+def draws_of(model: Any, posterior: Posterior, rv: Any) -> np.ndarray:
+    """A parameter's draws (draw, *its axes), in the model's order and dtype."""
     dims = model.named_vars_to_dims.get(rv.name) or (None,) * rv.ndim
     labels = [None if model.coords.get(dim) is None else pd.Index(list(model.coords[dim])) for dim in dims]
-    return [
+    axes = [
         Axis(dim, size if index is None else len(index), index)
         for dim, size, index in zip(dims, rv.type.shape, labels, strict=True)
     ]
+    return posterior.values(rv.name, axes).astype(rv.dtype)
 
 
 def _top_level(model: Any) -> list[str]:
@@ -110,9 +108,6 @@ def _offsets(model: Any) -> set[Any]:
                 if factor in model.free_RVs and _is_standard(factor) and _parameters_in(others, model) & scales:
                     found.add(factor)
     return found
-
-
-_REARRANGING = ("DimShuffle", "Reshape", "Transpose", "Index")
 
 
 def _kind(variable: Any) -> str:
