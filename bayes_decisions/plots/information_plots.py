@@ -51,6 +51,8 @@ def plot_evppi(values: xr.Dataset, *, case: Any = None, most: int = 20, ax: "Axe
     ax.hlines(rows, low.clip(min=0), high, color=canvas.ink(), label="± 2 standard errors")
     ax.axvline(evpi, color=canvas.ink(), linestyle="--", linewidth=1, label="EVPI: learning everything")
     ax.set_xlim(left=0)
+    if evpi >= 1000:
+        ax.xaxis.set_major_formatter("{x:,.0f}")
     shown = [f"the largest {len(order)} of {len(worth):,} groups"] * (len(order) < len(worth))
     canvas.annotate(ax, x=f"Value of learning it (EVPPI){whose}", title=", ".join(filter(None, [title, *shown])))
     canvas.legend(ax, below=True)
@@ -101,6 +103,7 @@ def plot_evsi(values: xr.Dataset, *, case: Any = None, ax: "Axes | None" = None)
         title = ", ".join(filter(None, [title, "no study pays"]))
     if x[0] > 0 and x[-1] > 30 * x[0]:
         ax.set_xscale("log")
+        ax.tick_params(axis="x", which="minor", labelbottom=False)
     if ax.get_xscale() == "log" or x[-1] >= 1000:
         ax.xaxis.set_major_formatter("{x:,.0f}")
     ax.yaxis.set_major_formatter("{x:,.12g}")
