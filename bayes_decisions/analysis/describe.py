@@ -61,8 +61,8 @@ def describe(answer: Any) -> str:
     Parameters
     ----------
     answer : Dataset, DataFrame or DataArray
-        What `compare`, `allocate`, `evaluate`, `simulate_loss`, `evppi` or `evsi` returned, whole or at one point of a
-        sweep. A `Decision` or an `Optimum` gives its own ``describe()``.
+        What `compare`, `allocate`, `evaluate`, `simulate_loss`, `evpi`, `evppi` or `evsi` returned, whole or at one
+        point of a sweep. A `Decision` or an `Optimum` gives its own ``describe()``.
 
     Returns
     -------
@@ -202,6 +202,13 @@ def _simulate_loss(losses: xr.DataArray) -> Account:
     return Account(title, pd.DataFrame(table, case_index(ends[0])), [why])
 
 
+def _evpi(data: xr.Dataset) -> Account:
+    title, total = "The value of learning all parameters (EVPI)", data["population_evpi"]
+    if total.ndim:
+        return Account(title, _table(total, {"EVPI": total}), ["No study can be worth more.", *_population(data)])
+    return Account(title, None, [f"No study can be worth more than {figures(float(total))[0]}.", *_population(data)])
+
+
 def _evppi(data: xr.Dataset) -> Account:
     for_many = data.attrs.get("discounted_population", 1) != 1
     prefix, whom = ("population_", "for the population") if for_many else ("", "for one case")
@@ -256,6 +263,7 @@ _ACCOUNTS: dict[str, tuple[Any, str]] = {
     "allocate": (_allocate, "choice changed risk total_risk total_interval extra_risk used bound"),
     "evaluate": (_evaluate, "loss lower upper prob_best coverage expected"),
     "simulate_loss": (_simulate_loss, ""),
+    "evpi": (_evpi, "population_evpi"),
     "evppi": (_evppi, "value se evpi"),
     "evsi": (_evsi, "value population_value population_se population_evpi cost net best_size best_net"),
 }

@@ -154,6 +154,7 @@ def test_the_answers_say_what_they_are_also_when_stored(options, scope, tmp_path
         found.to_netcdf(tmp_path / f"{kind}.nc")
         attrs = xr.load_dataset(tmp_path / f"{kind}.nc").attrs
         assert attrs == found.attrs
+        assert bd.describe(xr.load_dataset(tmp_path / f"{kind}.nc")) == bd.describe(found)
         assert [attrs[key] for key in ("kind", "scope", "given_as", "best_action")] == [kind, scope, "utility", "new"]
 
 

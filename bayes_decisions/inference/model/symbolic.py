@@ -11,6 +11,7 @@ from pytensor.compile.mode import Mode
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Apply, Constant
 from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.traversal import ancestors
 from pytensor.scalar.basic import Cast, Identity, Second
 from pytensor.tensor import subtensor
 from pytensor.tensor.shape import Shape, Shape_i
@@ -113,6 +114,8 @@ def value_of(variable: Any) -> np.ndarray | None:
 def as_tensor(variable: Any) -> Any:
     """A copy of `variable` with tensor operations in place of those of ``pymc.dims``."""
     copy = substitute(tensor_of(variable), {})
+    if not any(map(has_dims, ancestors([copy]))):
+        return copy  # Asking for the rewrite before pymc.dims is imported would make that import fail.
     with without_compiling():
         return rewrite_graph(copy, include=("lower_xtensor",), clone=False)
 
