@@ -166,7 +166,7 @@ def _expected_shares(
     found: Probabilities, position: int, risks: np.ndarray, groups: np.ndarray, count: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
     """The expected share (group, outcome) of all cases, the same in each draw, and the draws' weights."""
-    layout, log_weights = found.layout, found.log_weights and found.log_weights.variable
+    layout, log_weights = found.layout, None if found.log_weights is None else found.log_weights.variable
     sizes, events = np.bincount(groups, minlength=count), np.bincount(groups, risks, minlength=count)
     centre = np.stack([sizes - events, events], axis=-1) / len(risks)
     if not layout.sample_dims or (log_weights is not None and log_weights.size > layout.n_draws):

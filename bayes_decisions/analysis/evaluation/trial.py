@@ -95,8 +95,8 @@ def _lay_out(
     """The cases are those of the first policy that knows its own, else those of the truth."""
     knowing = {name: cases for name, policy in policies.items() if (cases := cases_of(policy))}
     sweeps = tuple(dict.fromkeys([*sweep_dims, *(dim for _, dims in knowing.values() for dim in dims)]))
-    for name, (like, _) in knowing.items():
-        return lay_out(like, (), (*outcome_dims, ACTION), sweeps, name)
+    for name, (first, _) in knowing.items():
+        return lay_out(first, (), (*outcome_dims, ACTION), sweeps, name)
     like = truth if isinstance(truth, xr.Dataset) else as_cases(truth, "truth", own=outcome_dims)
     if draws := [dim for dim in like.dims if dim in SAMPLE_DIMS]:
         raise InputError(f"truth varies along {draws[0]!r}, which runs over draws. Give one truth for each case.")
