@@ -17,6 +17,13 @@ class ByLabel(xr.DataArray):
 
     __slots__ = ()
 
+    # xarray's own go through ``.values``, which hides from a symbolic array that one value was asked of it.
+    def __bool__(self) -> bool:
+        return bool(self.data)
+
+    def __float__(self) -> float:
+        return float(self.data)
+
     def __array_ufunc__(self, *arguments: Any, **options: Any) -> Any:
         return by_label(super().__array_ufunc__(*arguments, **options))
 
