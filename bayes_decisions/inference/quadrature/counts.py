@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from bayes_decisions.inference.quadrature.densities import Array, Limits, Rule
+from bayes_decisions.inference.quadrature.densities import CACHED, Array, Limits, Rule
 from bayes_decisions.inference.quadrature.lattices import bends, bent, eased, spread, widths
 
 #: A support ends where the rest holds about exp(-_DEPTH) of the variance.
@@ -22,8 +22,6 @@ LARGEST_COUNT = 2.0**53
 TRIAL_DRAWS = 32
 #: A row gets nodes for its bulk and each tail, unless it is so wide that one count is under 1% of its deviation.
 _TAIL_NODES, _THINNED_NODES, _WIDE = 16, 128, 100.0
-#: Nodes that are worked on at a time.
-_CACHED = 2**16
 
 
 class _Extent(NamedTuple):
@@ -92,7 +90,7 @@ class Count:
         columns = (*extent, start, bend, end, offset.ravel()[rank % offset.size], *params)
         table = np.stack([np.broadcast_to(column, shape).reshape(-1, 1) for column in columns])
         values, weight = np.empty((2, table.shape[1], count))
-        step, spared = max(1, _CACHED // count), spared.ravel()
+        step, spared = max(1, CACHED // count), spared.ravel()
         thinned = partial(self._thinned, truncated=limits is not None)
         for place in range(0, len(values), step):
             some = slice(place, place + step)

@@ -20,6 +20,8 @@ Limits = tuple[Array, Array]
 
 #: A rule reaches out until the density has fallen by this many nats.
 TAIL = 27.0
+#: Nodes that are worked on at a time. Larger intermediate arrays cost more to allocate than to fill.
+CACHED = 2**17
 _SCORES = 7.0
 _GOLDEN = (np.sqrt(5) - 1) / 2
 _TINY = np.finfo(float).tiny
@@ -113,9 +115,11 @@ def _scores(ticks: Array, low: Array | float, high: Array | float) -> Rule:
 def easing(ticks: Array) -> Rule:
     """A map of (0, 1) to itself that is straight but for a few ticks at each end, where it goes flat; and its slope."""
     ramp = min(8 / ticks.shape[-1], 0.25)
-    rise, fall = 10 * (ticks - ramp) / ramp, 10 * (ticks - 1 + ramp) / ramp
-    eased = (np.logaddexp(0, rise) - np.logaddexp(0, fall)) * ramp / 10 / (1 - 2 * ramp)
-    return eased, (special.expit(rise) - special.expit(fall)) / (1 - 2 * ramp)
+    ahead = ticks * (10 / ramp) - 10
+    # The difference of two softplus functions, written out, since np.logaddexp is slow.
+    rise, fall = 1 + np.exp(-ahead), 1 + np.exp(ahead - (10 / ramp - 20))
+    eased = (ahead + np.log(rise / fall)) * (ramp / 10 / (1 - 2 * ramp))
+    return eased, (1 / rise + 1 / fall - 1) / (1 - 2 * ramp)
 
 
 def _exponential_quantile(scores: Array) -> Array:
@@ -168,6 +172,21 @@ def weibull(shape: Array, scale: Array) -> Shape:
         lambda y: _exponential_score((np.maximum(y, 0) / scale) ** shape),
         (-6.0, 9.0),
         depth=40.0,
+    )
+
+
+def weibull_in_logs(shape: Array, scale: Array) -> Shape:
+    """In t = shape · log(y / scale). A truncation gives each row its own t, and normal scores are slow to map."""
+    return Shape(
+        lambda t: scale * np.exp(t / shape),
+        lambda y: shape * _log(y / scale),
+        None,
+        lambda t: t - np.exp(t),
+        lambda t: -np.expm1(-np.exp(t)),
+        lambda t: np.exp(-np.exp(t)),
+        np.log(2),
+        0.7,
+        40.0,
     )
 
 
@@ -224,11 +243,20 @@ def gamma(shape: Array, scale: Array) -> Shape:
 
 def beta(a: Array, b: Array) -> Shape:
     """In t = logit y, weighted by the density, which also serves U-shaped densities."""
+
+    def log_density(t: Array) -> Array:
+        softplus = np.exp(np.minimum(t, 700))
+        np.log1p(softplus, out=softplus)
+        np.maximum(softplus, t, out=softplus)
+        softplus *= -(a + b)
+        softplus += a * t
+        return softplus
+
     return Shape(
         lambda t: np.clip(1 / (1 + np.exp(-t)), _TINY, np.nextafter(1, 0)),
         lambda y: special.logit(np.clip(y, 0, 1)),
         None,
-        lambda t: a * t - (a + b) * (np.maximum(t, 0) + np.log1p(np.exp(-np.abs(t)))),
+        log_density,
         lambda t: special.betainc(a, b, special.expit(t)),
         lambda t: special.betainc(b, a, special.expit(-t)),
         np.log((a + 1) / (b + 1)),

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pymc as pm
 
+from bayes_decisions.inference.engine import spans
 from bayes_decisions.inference.quadrature import counts, densities
 from bayes_decisions.inference.quadrature.densities import Array, Limits, Rule, Shape
 
@@ -31,12 +33,25 @@ class Family:
     sizes: Callable[..., Rule] | None = None
 
 
-def _continuous(shape: Callable[..., Shape], valid: Callable[..., Any], shapes: tuple[int, ...] = ()) -> Family:
-    def rule(offset: Array, count: int, limits: Limits | None, *params: Array) -> Rule:
-        ticks = densities.even_ticks(offset, count)
-        return shape(*params).nodes(ticks) if limits is None else shape(*params).truncated(ticks, limits)
+def _continuous(
+    shape: Callable[..., Shape],
+    valid: Callable[..., Any],
+    shapes: tuple[int, ...] = (),
+    truncated: Callable[..., Shape] | None = None,
+) -> Family:
+    cut = truncated or shape
 
-    return Family(rule, valid, shapes, False, lambda lower, upper, *params: shape(*params).mass((lower, upper)))
+    def rule(offset: Array, count: int, limits: Limits | None, *params: Array) -> Rule:
+        def some(draws: slice) -> Rule:
+            own = [array[draws] if len(array) > 1 else array for array in (*params, *(limits or ()))]
+            ticks = densities.even_ticks(offset[draws], count)
+            return shape(*own).nodes(ticks) if limits is None else cut(*own[:-2]).truncated(ticks, (own[-2], own[-1]))
+
+        cells = np.broadcast(offset[..., None], *params, *(limits or ())).size // len(offset)
+        values, weight = zip(*map(some, spans(len(offset), max(1, densities.CACHED // (cells * count)))), strict=True)
+        return np.concatenate(values), np.concatenate(weight)
+
+    return Family(rule, valid, shapes, False, lambda lower, upper, *params: cut(*params).mass((lower, upper)))
 
 
 def _count(count: counts.Count, valid: Callable[..., Any]) -> Family:
@@ -84,8 +99,10 @@ FAMILIES: dict[Any, Family] = {
     pm.LogNormal: _continuous(densities.lognormal, _has_scale, (1,)),
     pm.Gamma: _continuous(densities.gamma, _both_positive, (0,)),
     pm.Beta: _continuous(densities.beta, _both_positive, (0, 1)),
-    pm.Exponential: _continuous(densities.exponential, _has_scale),
-    pm.Weibull: _continuous(densities.weibull, _both_positive),
+    pm.Exponential: _continuous(
+        densities.exponential, _has_scale, truncated=partial(densities.weibull_in_logs, np.ones(1))
+    ),
+    pm.Weibull: _continuous(densities.weibull, _both_positive, truncated=densities.weibull_in_logs),
     pm.HalfNormal: _continuous(densities.half_normal, _has_scale),
     pm.Laplace: _continuous(densities.laplace, _has_scale),
     pm.Logistic: _continuous(densities.logistic, _has_scale),
