@@ -1,0 +1,157 @@
+"""`predict_outcomes` against a second call of `pm.sample_posterior_predictive`, and its memory for many rows.
+
+The baseline draws one outcome for each draw and row, where `predict_outcomes` gives a whole distribution. The
+posteriors are made up, since their values do not affect the time.
+"""
+
+import logging
+import multiprocessing
+import resource
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+import arviz as az
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import xarray as xr
+
+import bayes_decisions as bd
+
+CHAINS, DRAWS, ROWS, MANY_ROWS = 4, 1000, 100, 4000
+MOST_TIMES, MOST_BYTES = 3, 2e9
+
+# The likelihood for a positive mean m, which is about 1 and differs by row, and a shape k, which is about 4.
+FAMILIES = {
+    "Normal": lambda m, k, **o: pm.Normal("y", m, k, **o),
+    "StudentT": lambda m, k, **o: pm.StudentT("y", nu=k, mu=m, **o),
+    "LogNormal": lambda m, k, **o: pm.LogNormal("y", m, 1 / k, **o),
+    "Gamma": lambda m, k, **o: pm.Gamma("y", k, k / m, **o),
+    "Beta": lambda m, k, **o: pm.Beta("y", k * m, k, **o),
+    "Weibull": lambda m, k, **o: pm.Weibull("y", k, m, **o),
+    "Exponential": lambda m, k, **o: pm.Exponential("y", k / m, **o),
+    "HalfNormal": lambda m, k, **o: pm.HalfNormal("y", k * m, **o),
+    "Laplace": lambda m, k, **o: pm.Laplace("y", m, k, **o),
+    "Logistic": lambda m, k, **o: pm.Logistic("y", m, k, **o),
+    "Gumbel": lambda m, k, **o: pm.Gumbel("y", m, k, **o),
+    "Uniform": lambda m, k, **o: pm.Uniform("y", -m, k, **o),
+    "Cauchy": lambda m, k, **o: pm.Cauchy("y", m, k, **o),
+    "InverseGamma": lambda m, k, **o: pm.InverseGamma("y", k, m, **o),
+    "Wald": lambda m, k, **o: pm.Wald("y", m, k, **o),
+    "SkewNormal": lambda m, k, **o: pm.SkewNormal("y", alpha=k, mu=m, **o),
+    "AsymmetricLaplace": lambda m, k, **o: pm.AsymmetricLaplace("y", mu=m, b=k, q=0.8, **o),
+    "ExGaussian": lambda m, k, **o: pm.ExGaussian("y", mu=m, sigma=1, nu=k, **o),
+    "VonMises": lambda m, k, **o: pm.VonMises("y", m, k, **o),
+    "Pareto": lambda m, k, **o: pm.Pareto("y", k, m / 10, **o),
+    "Geometric": lambda m, k, **o: pm.Geometric("y", m / (m + k), **o),
+    "BetaBinomial": lambda m, k, **o: pm.BetaBinomial("y", n=20, alpha=k * m, beta=k, **o),
+    "OrderedLogistic": lambda m, k, **o: pm.OrderedLogistic("y", k * m, [2, 4, 6], compute_p=False, **o),
+    "Bernoulli": lambda m, k, **o: pm.Bernoulli("y", m / (m + k), **o),
+    "Binomial": lambda m, k, **o: pm.Binomial("y", 20, m / (m + k), **o),
+    "Poisson": lambda m, k, **o: pm.Poisson("y", 5 * k * m, **o),
+    "NegativeBinomial": lambda m, k, **o: pm.NegativeBinomial("y", 20 * m, k, **o),
+    "NegativeBinomial, mean 500": lambda m, k, **o: pm.NegativeBinomial("y", 500 * m, k, **o),
+    "NormalMixture": lambda m, k, **o: pm.NormalMixture("y", [0.3, 0.7], pt.stack([m, m + k], axis=-1), 1, **o),
+    "ZeroInflatedPoisson": lambda m, k, **o: pm.ZeroInflatedPoisson("y", 0.7, k * m, **o),
+    "HurdlePoisson": lambda m, k, **o: pm.HurdlePoisson("y", 0.7, k * m, **o),
+    "HurdleGamma": lambda m, k, **o: pm.HurdleGamma("y", 0.7, alpha=k, beta=k / m, **o),
+    "Censored Weibull": lambda m, k, **o: pm.Censored("y", pm.Weibull.dist(k, m), None, 1.2, **o),
+    "TruncatedNormal": lambda m, k, **o: pm.TruncatedNormal("y", m, k, lower=0, **o),
+}
+
+
+def build_model(name, rows):
+    with pm.Model() as model:
+        x = pm.Data("x", np.random.default_rng(0).normal(size=rows))
+        mean = pt.exp(pm.Normal("a") + pm.Normal("b") * x)
+        FAMILIES[name](mean, pm.HalfNormal("k", 5), observed=np.full(rows, 0.5 if name == "Beta" else 1))
+    return model
+
+
+def made_up_trace():
+    rng = np.random.default_rng(0)
+    centres = {"a": 0, "b": 0.3, "k": 4}
+    draws = {name: (("chain", "draw"), rng.normal(centre, 0.03, (CHAINS, DRAWS))) for name, centre in centres.items()}
+    draws["level"] = ("chain", "draw", "step"), rng.normal(size=(CHAINS, DRAWS, 30))
+    posterior = xr.Dataset(draws, {"chain": range(CHAINS), "draw": range(DRAWS)})
+    if az.__version__.startswith("0."):
+        return az.InferenceData(posterior=posterior)
+    return xr.DataTree.from_dict({"posterior": posterior})
+
+
+def series_model():
+    """A latent AR(1) of 30 steps, with a forecast of `ROWS` more that was added after sampling."""
+    with pm.Model() as model:
+        rho = pm.Normal("b")[None]
+        level = pm.AR("level", rho, 0.5, init_dist=pm.Normal.dist(size=1), ar_order=1, shape=30)
+        pm.Normal("seen", level, 0.3, observed=np.zeros(30))
+        start = pm.DiracDelta.dist(level[-1:])
+        pm.Normal("y", pm.AR("onward", rho, 0.5, init_dist=start, ar_order=1, steps=ROWS)[1:], 0.3)
+    return model
+
+
+def twice(function, *args, **options):
+    """The seconds of two calls. The first also pays for any compiling, and for memory that is new to the machine."""
+    seconds = []
+    for _ in range(2):
+        start = time.perf_counter()
+        function(*args, **options, progressbar=False)
+        seconds.append(time.perf_counter() - start)
+    return seconds
+
+
+def compared(name, model, trace, *, general=False):
+    baseline_seconds = twice(pm.sample_posterior_predictive, trace, model, var_names=["y"])[1]
+    first, seconds = twice(bd.predict_outcomes, model, trace, "y")
+    pred = bd.predict_outcomes(model, trace, "y", chunks="auto")
+    assert (pred.attrs["route"] == "general") == general
+    count, ratio = pred.sizes["replicate"], seconds / baseline_seconds
+    kind = "samples" if pred.attrs["nodes"] == "random" else "nodes"
+    return {
+        "work": f"predict_outcomes, {name}, {CHAINS * DRAWS:,} draws × {ROWS} rows",
+        "baseline": "sample_posterior_predictive, second call",
+        "baseline_seconds": baseline_seconds,
+        "seconds": seconds,
+        "target": "no slower for each sample" if general else f"at most {MOST_TIMES}× as long",
+        "met": ratio <= (count if general else MOST_TIMES),
+        "note": f"{ratio:.1f}× as long, for {count} {kind}; the first call took {first:.2f} s",
+    }
+
+
+def orders(rows):
+    """The seconds from a Poisson model to an order for each row, and this process's peak memory in bytes."""
+    model, trace = build_model("Poisson", rows), made_up_trace()
+    start = time.perf_counter()
+    pred = bd.predict_outcomes(model, trace, "y", chunks="auto")
+    choice = bd.optimize(pred, bd.Pinball(under=4, over=1)).choice.to_numpy()
+    assert choice.shape == (rows,)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return time.perf_counter() - start, peak
+
+
+def many_rows():
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        seconds, peak = pool.submit(orders, MANY_ROWS).result()
+    return {
+        "work": f'Poisson model to orders, {CHAINS * DRAWS:,} draws × {MANY_ROWS:,} rows, chunks="auto"',
+        "baseline": None,
+        "baseline_seconds": None,
+        "seconds": seconds,
+        "target": f"under {MOST_BYTES / 1e9:g} GB",
+        "met": peak < MOST_BYTES,
+        "note": f"peak memory {peak / 1e9:.2f} GB",
+    }
+
+
+def run() -> list[dict]:
+    logging.getLogger("pymc").setLevel(logging.WARNING)
+    # A new process starts with the peak memory of its parent, so this comes first.
+    memory, trace = many_rows(), made_up_trace()
+    rows = [compared(name, build_model(name, ROWS), trace) for name in FAMILIES]
+    return [*rows, compared("an AR forecast by the general route", series_model(), trace, general=True), memory]
+
+
+if __name__ == "__main__":
+    for row in run():
+        print("\n".join(f"{key}: {value}" for key, value in row.items()))
