@@ -144,7 +144,8 @@ def _from_density(plan: Plan, program: Program, request: Request) -> Route:
     kernel = integrated(plan.graph, program, rows, actions.settings)
     route = _on_grid(kernel.conditional, rows, request, actions.settings)
     assert isinstance(route.kernel, Conditional)
-    return replace(route, kernel=replace(kernel, conditional=route.kernel), action_labels=actions.labels)
+    kernel = replace(kernel, conditional=route.kernel)
+    return replace(route, kernel=kernel, count=kernel.count, action_labels=actions.labels)
 
 
 def _forward(graph: ModelGraph, request: Request, known: set[str]) -> Route:

@@ -80,3 +80,70 @@ def test_a_support_that_the_density_leaves_open_is_refused():
     closed = build(lambda y, m: pt.where(y < 0, -np.inf, CASES["no constant"][0](y, m)), POSITIVE)
     mean = expect(predict(closed, IDATA, "y", {"x": X}))
     np.testing.assert_allclose(mean, stats.halfnorm(0, np.outer(A, X)).mean(), rtol=1e-5)
+
+
+def hurdle(y, m):
+    return pt.switch(pt.eq(y, 0), np.log(0.3), np.log(0.7) - pt.log(m) - y / m)
+
+
+# The log-density, some training values, the probability of each value that has one, and the mean.
+POINTS = {
+    "hurdle": (hurdle, [0, 2.2, 3], lambda m: {0: 0.3}, lambda m: 0.7 * m),
+    "hurdle without a zero": (hurdle, POSITIVE, lambda m: {0: 0.3}, lambda m: 0.7 * m),
+    "inflated share": (
+        lambda y, m: pt.switch(
+            pt.eq(y, 0), np.log(0.2), pt.switch(pt.eq(y, 1), np.log(0.1), pt.log(0.7 * m * y**m / y))
+        ),
+        [0, 0.4, 1],
+        lambda m: {0: 0.2, 1: 0.1},
+        lambda m: 0.1 + 0.7 * m / (m + 1),
+    ),
+    "spike inside": (
+        lambda y, m: np.log(0.5) + pt.switch(pt.eq(y, 0), 0, pm.logp(pm.Normal.dist(m), y)),
+        [-0.5, 0, 2],
+        lambda m: {0: 0.5},
+        lambda m: m / 2,
+    ),
+    "tobit": (
+        lambda y, m: pt.switch(y <= 0, pm.logcdf(pm.Normal.dist(m), 0), pm.logp(pm.Normal.dist(m), y)),
+        [0, 2.2, 3],
+        lambda m: {0: stats.norm.cdf(-m)},
+        lambda m: m * stats.norm.cdf(m) + stats.norm.pdf(m),
+    ),
+    "end of the study": (
+        lambda y, m: pt.switch(y >= 3, -3 / m, -pt.log(m) - y / m),
+        [0.5, 2.2, 3],
+        lambda m: {3: np.exp(-3 / m)},
+        lambda m: m * (1 - np.exp(-3 / m)),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", POINTS)
+def test_a_value_with_a_probability_of_its_own_keeps_it(name):
+    logp, observed, shares, mean = POINTS[name]
+    model, m = build(logp, observed), np.outer(A, X)
+    for options, slack in [({}, 1e-4), ({"method": "random", "replicates": 10_000}, 0.02)]:
+        pred = predict(model, IDATA, "y", {"x": X}, **options)
+        np.testing.assert_allclose(expect(pred), mean(m), rtol=4 * slack)
+        for value, share in shares(m).items():
+            np.testing.assert_allclose(expect(pred, lambda y, value=value: y == value), share, atol=slack)
+
+
+def test_a_hurdle_has_the_exact_quantiles():
+    pred = predict(build(hurdle, [0, 2.2, 3]), {"a": 1.0}, "y", {"x": X})
+    np.testing.assert_array_equal(bd.optimize(pred, bd.Pinball(under=1, over=3)).choice, 0)
+    choice = bd.optimize(pred, bd.Pinball(under=4, over=1)).choice.values
+    np.testing.assert_allclose(0.3 + 0.7 * stats.expon(scale=X).cdf(choice), 0.8, atol=1e-3)
+
+
+def test_a_point_beside_a_density_without_its_constant_is_refused():
+    with pytest.raises(bd.ModelError, match="whole log-density"):
+        predict(build(lambda y, m: hurdle(y, m) + 1, [0, 2.2, 3]), IDATA, "y", {"x": X})
+
+
+def test_a_logp_may_end_by_adding_up_its_rows():
+    pred = predict(build(lambda y, m: (-pt.log(m) - y / m).sum(), POSITIVE), IDATA, "y", {"x": X})
+    np.testing.assert_allclose(expect(pred), np.outer(A, X), rtol=1e-5)
+    with pytest.raises(bd.ModelError, match="return each row's log-density"):
+        predict(build(lambda y, m: -pt.log(m).sum() - (y / m).sum(), POSITIVE), IDATA, "y", {"x": X})

@@ -33,8 +33,7 @@ from bayes_decisions.inference.quadrature.laws import HURDLE, MIXTURES
 from bayes_decisions.inference.quadrature.spikes import Guide, find_guides
 from bayes_decisions.inference.row_blocks import Block
 from bayes_decisions.inference.sampling.forward import Inputs, is_whole
-from bayes_decisions.inference.sampling.replicates import draw_offsets, pilot
-from bayes_decisions.inference.sampling.streams import stream
+from bayes_decisions.inference.sampling.replicates import draw_offsets, pilot, row_uniforms
 
 #: The disagreement of a row's even and odd nodes at which more are added, and at which it is refused. The
 #: error of all the nodes together is far smaller where the density is smooth.
@@ -74,8 +73,7 @@ class Conditional:
         results = {"outcome": grid.values, "weight": grid.weight}
         if self.samples is not None:
             count, entropy = self.samples
-            rows = range(block.rows.start, block.rows.stop)
-            u = np.stack([stream(entropy, 0, row).random((len(block.draws), count)) for row in rows], axis=1)
+            u = row_uniforms(entropy, 0, block, count)
             results = {"outcome": sample_grid(grid, u, continuous=self.support is not None)}
         return {name: value.reshape(*value.shape[:2], *self.own, 1, -1) for name, value in results.items()}
 

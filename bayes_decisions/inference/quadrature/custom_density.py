@@ -3,14 +3,20 @@
 A custom log-density need not be −inf outside its support, and may be a likelihood that is no density at all, as that
 of a censored time is. Only its integral tells. So the support is the one over which that is 1, or else the same in
 all draws and rows, as when a constant was left out. Every draw and row is then held to it.
+
+A value at which the density differs from its neighbours, as zero does in a hurdle model, has a probability of its
+own. The integral and those probabilities must then come to 1.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from pymc.distributions.custom import CustomDistRV
+from pytensor.tensor.math import Sum
 
 from bayes_decisions.errors import InputError, ModelError
 from bayes_decisions.inference.engine import Program
@@ -19,11 +25,13 @@ from bayes_decisions.inference.model.interventions import Setting
 from bayes_decisions.inference.model.joint_density import Density
 from bayes_decisions.inference.model.new_rows import Rows, place_of
 from bayes_decisions.inference.quadrature.conditioning import Conditional, bounds_program
+from bayes_decisions.inference.quadrature.densities import Array
+from bayes_decisions.inference.quadrature.families import point_count, point_weights
 from bayes_decisions.inference.quadrature.grid import Grid
-from bayes_decisions.inference.quadrature.lattices import spread
+from bayes_decisions.inference.quadrature.lattices import listed_quantile, spread
 from bayes_decisions.inference.row_blocks import Block
 from bayes_decisions.inference.sampling.forward import Inputs, is_whole
-from bayes_decisions.inference.sampling.replicates import pilot
+from bayes_decisions.inference.sampling.replicates import pilot, row_uniforms
 
 #: The error allowed in the log of an integral, beyond that of the grid.
 _SLACK = 1e-3
@@ -43,19 +51,54 @@ class Integrated:
 
     conditional: Conditional
     settings: list[Setting]
-    log_mass: float
+    #: The values that have a probability of their own.
+    points: Array
+    log_mass: float = 0.0
+
+    @property
+    def count(self) -> int:
+        """The number of replicates."""
+        if self.conditional.samples is not None:
+            return self.conditional.samples[0]
+        return self.conditional.count + len(self.points) * point_count(self.conditional.count)
 
     def __call__(self, inputs: Inputs, block: Block) -> Inputs:
         results = []
         for setting in self.settings:
-            grid = self.conditional.grid(inputs | setting, block)
+            grid, shares = self.parts(inputs | setting, block)
             if (wrong := ~_has_mass(grid, self.log_mass).all(axis=0)).any():
                 raise ModelError(
                     f"{self.conditional.target!r} has no sampler, and in {place_of(block.labels, wrong)} its density "
                     f"does not have the integral that it has in other rows and draws. Check the data there. {_REMEDY}"
                 )
-            results.append(self.conditional.replicates(grid, block))
+            found = self.conditional.replicates(grid, block)
+            results.append(self._with_points(found, shares, block) if self.points.size else found)
         return {name: np.concatenate([result[name] for result in results], axis=-2) for name in results[0]}
+
+    def parts(self, inputs: Inputs, block: Block) -> tuple[Grid, Array]:
+        """The grid, with the points counted in its mass; and the shares of the grid and of each point."""
+        grid = self.conditional.grid(inputs, block)
+        logs = grid.log_mass[..., None]
+        if self.points.size:
+            at_points = self.conditional.log_density(inputs, logs.shape[:2], self.points[None, None])
+            logs = np.concatenate([logs, at_points], axis=-1)
+        with np.errstate(invalid="ignore"):
+            total = np.logaddexp.reduce(logs, axis=-1)
+            return replace(grid, log_mass=total), np.exp(logs - total[..., None])
+
+    def _with_points(self, found: Inputs, shares: Array, block: Block) -> Inputs:
+        values = found["outcome"]
+        if self.conditional.samples is not None:
+            count, entropy = self.conditional.samples
+            part = listed_quantile(row_uniforms(entropy, 1, block, count), shares).reshape(values.shape)
+            return {"outcome": np.where(part > 0, self.points[part - 1], values)}
+        shares, within = shares.reshape(*values.shape[:-1], -1), point_weights(point_count(self.conditional.count))
+        weights = (shares[..., 1:, None] * within).reshape(*values.shape[:-1], -1)
+        points = np.broadcast_to(self.points.repeat(len(within)), weights.shape)
+        return {
+            "outcome": np.concatenate([values, points], axis=-1),
+            "weight": np.concatenate([found["weight"] * shares[..., :1], weights], axis=-1),
+        }
 
 
 def density_program(graph: ModelGraph) -> Program | None:
@@ -66,8 +109,21 @@ def density_program(graph: ModelGraph) -> Program | None:
     try:
         op.rng_fn(np.random.default_rng(0), *map(graph.example, graph.parameters(name)), graph.training(name).shape)
     except NotImplementedError:
-        return graph.per_row({name: graph.log_density(name)}, latent=True)
+        return graph.per_row({name: _by_row(graph)}, latent=True)
     return None
+
+
+def _by_row(graph: ModelGraph) -> Any:
+    """The log-density of each row, also where logp ends by adding them up."""
+    density = graph.log_density(graph.target)
+    if not density.ndim and isinstance(getattr(density.owner, "op", None), Sum):
+        density = density.owner.inputs[0]
+    if graph.example(density).shape[:1] != (graph.n_rows,):
+        raise ModelError(
+            f"{graph.target!r} has no sampler, and its logp does not return a number for each row. Make it return "
+            "each row's log-density, which PyMC adds up itself."
+        )
+    return density
 
 
 def integrated(graph: ModelGraph, program: Program, rows: Rows, settings: list[Setting]) -> Integrated:
@@ -79,17 +135,18 @@ def integrated(graph: ModelGraph, program: Program, rows: Rows, settings: list[S
     trained = spread(graph.n_rows, 8 * _TRIED)
     training = graph.training_inputs(program, trained), Block(np.arange(1), slice(0, len(trained)), pd.Index(trained))
     unscaled = []
-    for candidate in _supports(graph, kernel, inputs, block):
+    for support, points in _supports(graph, kernel, inputs, block):
+        candidate = Integrated(support, settings, points)
         try:
-            grid = candidate.grid(inputs, block)
+            grid = candidate.parts(inputs, block)[0]
         except InputError:  # a table of probabilities has no entry for most counts
             continue
         # One bad row must not change the support; it is named when its turn comes.
         if _has_mass(grid, 0.0).all(axis=0).mean() >= 0.5:
-            return Integrated(candidate, settings, 0.0)
+            return candidate
         log_mass = float(np.median(grid.log_mass))
-        if _has_mass(grid, log_mass).all() and _has_mass(candidate.grid(*training), log_mass).all():
-            unscaled.append(Integrated(candidate, settings, log_mass))
+        if not points.size and _has_mass(grid, log_mass).all() and _has_mass(support.grid(*training), log_mass).all():
+            unscaled.append(replace(candidate, log_mass=log_mass))
     if unscaled and np.ptp([found.log_mass for found in unscaled]) < _SLACK:
         return unscaled[0]
     raise ModelError(
@@ -98,31 +155,49 @@ def integrated(graph: ModelGraph, program: Program, rows: Rows, settings: list[S
     )
 
 
-def _supports(graph: ModelGraph, kernel: Conditional, inputs: Inputs, block: Block) -> Iterator[Conditional]:
-    """The kernel on each support that holds the training values: whole numbers first, then the widest first."""
-    seen = graph.training(graph.target)
+def _supports(
+    graph: ModelGraph, kernel: Conditional, inputs: Inputs, block: Block
+) -> Iterator[tuple[Conditional, Array]]:
+    """The kernel on each support that holds the training values, and its points. Whole numbers, then the widest."""
+    seen, cells = graph.training(graph.target), (len(block.draws), len(block.labels))
     least, most = seen.min(), seen.max()
     if not (seen % 1).any():
         if least >= 0:
-            yield kernel
+            yield kernel, np.empty(0)
         for first in dict.fromkeys((least, min(least, 0))):
             if most - first < _MOST_VALUES:
-                yield replace(kernel, values=np.arange(int(first), int(most) + 1))
+                yield replace(kernel, values=np.arange(int(first), int(most) + 1)), np.empty(0)
     if is_whole(graph, graph.target):
         return
-    kernel = replace(kernel, typical=tuple(np.quantile(seen, [0.1, 0.5, 0.9])))
-    # Each with whether the next holds the training values too, and points that lie outside the next.
-    for ends, narrower, outside in (
-        ((None, None), least >= 0, -_DISTANCES),
-        ((0, None), most <= 1, 1 + _DISTANCES),
-        ((0, 1), False, _DISTANCES),
-    ):
-        candidate = replace(kernel, support=bounds_program(graph, *ends))
-        cells = (len(block.draws), len(block.labels))
-        if not narrower or np.isfinite(candidate.log_density(inputs, cells, outside)).any():
-            yield candidate
-        if not narrower:
-            return
+    kernel = replace(kernel, support=bounds_program(graph, None, None))
+    log_density = partial(kernel.log_density, inputs, cells)
+    points = _points(seen, log_density)
+    between = seen[~np.isin(seen, points)]
+    kernel = replace(kernel, typical=tuple(np.quantile(between if between.size else seen, [0.1, 0.5, 0.9])))
+    # An end is tried as open only where the density goes on beyond the next, or there is no next.
+    ends: list[tuple[Any, Any]] = []
+    if least < 0 or np.isfinite(log_density(-_DISTANCES)).any():
+        ends.append((None, None))
+    if least >= 0 and (most > 1 or np.isfinite(log_density(1 + _DISTANCES)).any()):
+        ends.append((0, None))
+    if least >= 0 and most <= 1:
+        ends.append((0, 1))
+    # A point at an end of the training values may be a limit of censoring.
+    ends += [(least if least in points else low, most if most in points else high) for low, high in ends]
+    for low, high in dict.fromkeys(ends):
+        yield replace(kernel, support=bounds_program(graph, low, high)), points
+
+
+def _points(seen: np.ndarray, log_density: Callable[[Array], Array]) -> Array:
+    """Of 0, 1 and the commonest training values, those whose density is not that of a neighbour within their range."""
+    values, counts = np.unique(seen, return_counts=True)
+    tried = np.unique(np.r_[0.0, 1.0, values[[0, -1]], values[np.argsort(-counts)[:_TRIED]]])
+    step = np.where(tried == 0, 1e-7 * np.abs(values).mean(), 1e-12 * np.abs(tried))
+    own, below, above = (log_density((tried + side * step)[None, None]) for side in (0, -1, 1))
+    joined = (np.isclose(own, below, atol=_SLACK) & (tried > values[0])) | (
+        np.isclose(own, above, atol=_SLACK) & ((tried < values[-1]) | (tried <= values[0]))
+    )
+    return tried[(np.isfinite(own) & ~joined).any(axis=(0, 1))]
 
 
 def _has_mass(grid: Grid, log_mass: float) -> np.ndarray:

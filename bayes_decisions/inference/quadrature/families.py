@@ -58,13 +58,22 @@ def _count(count: counts.Count, valid: Callable[..., Any]) -> Family:
     return Family(count.nodes, valid, mass=count.mass, sizes=count.sizes)
 
 
-def _point(offset: Array, count: int, limits: None, value: Array) -> Rule:
-    """One node; or an even number, for a place among continuous nodes.
+def point_count(total: int) -> int:
+    """The nodes that a value with a probability of its own takes, beside `total` continuous ones."""
+    return 2 * max(2, total // 32)
+
+
+def point_weights(count: int) -> Array:
+    """The weights of one value's nodes: one; or an even number, for a place among continuous nodes.
 
     Those at the ends have no weight, so that reading between nodes moves none of it off the value. Those inside
     give the even and the odd nodes the same share.
     """
-    return value, np.ones(1) if count == 1 else np.pad(np.full(count - 2, 1 / (count - 2)), 1)
+    return np.ones(1) if count == 1 else np.pad(np.full(count - 2, 1 / (count - 2)), 1)
+
+
+def _point(offset: Array, count: int, limits: None, value: Array) -> Rule:
+    return value, point_weights(count)
 
 
 def _bernoulli(offset: Array, count: int, limits: None, p: Array) -> Rule:

@@ -15,7 +15,7 @@ from bayes_decisions.inference.model.interventions import Setting
 from bayes_decisions.inference.model.new_rows import Rows, place_of
 from bayes_decisions.inference.quadrature.counts import LARGEST_COUNT, TRIAL_DRAWS
 from bayes_decisions.inference.quadrature.densities import Array, Rule, offsets
-from bayes_decisions.inference.quadrature.families import FAMILIES
+from bayes_decisions.inference.quadrature.families import FAMILIES, point_count
 from bayes_decisions.inference.quadrature.lattices import spread
 from bayes_decisions.inference.quadrature.pieces import Law, Piece, Plain
 from bayes_decisions.inference.row_blocks import Block
@@ -35,6 +35,12 @@ def pilot(rows: Rows, most_draws: int, most_rows: int) -> tuple[Inputs, Block]:
 def draw_offsets(block: Block, ndim: int) -> Array:
     """The grid's offset in each of the block's draws, on the first of `ndim` axes."""
     return offsets(0, block.draws[-1] + 1)[block.draws].reshape(-1, *[1] * (ndim - 1))
+
+
+def row_uniforms(entropy: int, key: int, block: Block, count: int) -> Array:
+    """`count` uniforms for each draw and row, from a stream for each row."""
+    rows = range(block.rows.start, block.rows.stop)
+    return np.stack([stream(entropy, key, row).random((len(block.draws), count)) for row in rows], axis=1)
 
 
 @dataclass(frozen=True)
@@ -86,7 +92,7 @@ class Quadrature:
     def _fixed_count(self, piece: Piece, total: int) -> int:
         """The number of nodes of a point or of classes; 0 for a piece that takes any number."""
         if piece.distribution is pm.DiracDelta:
-            return 1 if self.discrete else 2 * max(2, total // 32)
+            return 1 if self.discrete else point_count(total)
         listed = piece.family.discrete and piece.family.sizes is None
         return piece.nodes(np.zeros(1), 0)[0].size if listed else 0
 
