@@ -29,6 +29,22 @@ def trials(rng):
     return between(1, 5000)(rng).astype(int)
 
 
+class Angle:
+    """SciPy's von Mises distribution, wrapped to (−π, π)."""
+
+    dist = stats.vonmises
+
+    def __init__(self, mu, kappa):
+        self.mu, self.unwrapped = mu, stats.vonmises(kappa, mu)
+
+    def cdf(self, y):
+        return self.unwrapped.cdf(y) - self.unwrapped.cdf(-np.pi)
+
+    def ppf(self, level):
+        """Not the quantiles, but as good a set of angles at which to compare."""
+        return np.angle(np.exp(1j * (self.mu + stats.norm.ppf(level) / np.sqrt(self.unwrapped.args[0]))))
+
+
 SCALE, SHAPE = between(1e-3, 1e3), between(0.3, 300)
 
 # How each of PyMC's parameters is drawn, and SciPy's distribution for them.
@@ -45,6 +61,7 @@ SWEEPS = {
     pm.Logistic: ({"mu": place, "s": SCALE}, stats.logistic),
     pm.Gumbel: ({"mu": place, "beta": SCALE}, stats.gumbel_r),
     pm.Uniform: ({"lower": lambda rng: -SCALE(rng), "upper": SCALE}, lambda low, high: stats.uniform(low, high - low)),
+    pm.VonMises: ({"mu": lambda rng: rng.uniform(-np.pi, np.pi, ROWS), "kappa": SCALE}, Angle),
     pm.Bernoulli: ({"p": chance}, stats.bernoulli),
     pm.Binomial: ({"n": trials, "p": chance}, stats.binom),
     pm.Poisson: ({"mu": between(1e-3, 1e5)}, stats.poisson),
@@ -53,14 +70,15 @@ SWEEPS = {
         lambda mean, alpha: stats.nbinom(alpha, alpha / (alpha + mean)),
     ),
 }
-FORMS = [(kind, form) for kind in SWEEPS for form in ("plain", "truncated", "censored")]
+FORMS = [(kind, "plain") for kind in SWEEPS]
+FORMS += [(kind, form) for kind in SWEEPS if FAMILIES[kind].mass for form in ("truncated", "censored")]
 
 
 def test_the_sweep_leaves_out_no_family_with_numeric_parameters():
     assert set(FAMILIES) - set(SWEEPS) == {pm.Categorical, pm.DiracDelta}
 
 
-@pytest.mark.parametrize(("kind", "form"), [case for case in FORMS if case[0] is not pm.Bernoulli or "plain" in case])
+@pytest.mark.parametrize(("kind", "form"), FORMS)
 def test_the_nodes_have_scipys_cdf(kind, form):
     rng, (makers, law) = np.random.default_rng(SEED), SWEEPS[kind]
     params = {name: make(rng) for name, make in makers.items()}
@@ -69,7 +87,7 @@ def test_the_nodes_have_scipys_cdf(kind, form):
     lower, upper = exact.ppf(rng.uniform(0.001, 0.45, ROWS)), exact.ppf(rng.uniform(0.55, 0.999, ROWS))
     lower[::3], upper[1::3] = -np.inf, np.inf
     with pm.Model() as model:
-        data, seen = {name: pm.Data(name, value) for name, value in params.items()}, exact.median()
+        data, seen = {name: pm.Data(name, value) for name, value in params.items()}, exact.ppf(0.5)
         if form == "plain":
             kind("y", **data, observed=seen)
         else:

@@ -262,3 +262,11 @@ def beta(a: Array, b: Array) -> Shape:
         np.log((a + 1) / (b + 1)),
         np.sqrt(1 / (a + 1) + 1 / (b + 1)),
     )
+
+
+def von_mises_nodes(offset: Array, count: int, limits: None, mu: Array, kappa: Array) -> Rule:
+    """An even grid of angles round `mu`, weighted by the density and wrapped to (−π, π), so that it may not ascend."""
+    angle = (2 * even_ticks(offset, count) - 1) * 2 * np.arcsin(np.sqrt(np.minimum(TAIL / 2 / kappa, 1)))
+    values = mu + angle
+    values -= 2 * np.pi * np.rint(values / (2 * np.pi))
+    return values, special.softmax(-2 * kappa * np.sin(angle / 2) ** 2, axis=-1)

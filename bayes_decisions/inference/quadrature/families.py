@@ -117,6 +117,7 @@ FAMILIES: dict[Any, Family] = {
     pm.Logistic: _continuous(densities.logistic, _has_scale),
     pm.Gumbel: _continuous(densities.gumbel, _has_scale),
     pm.Uniform: _continuous(densities.uniform, np.less),
+    pm.VonMises: Family(densities.von_mises_nodes, _has_scale, (1,), discrete=False),
     pm.DiracDelta: Family(_point, np.isfinite),
     pm.Bernoulli: Family(_bernoulli, _is_probability),
     pm.Categorical: Family(_categorical, are_shares),
