@@ -60,6 +60,72 @@ def negative_binomial(mean, a):
     return setting(f"NegativeBinomial, mean {mean:,}, α = {a}", make, exact, np.log(mean), (1 / mean + 1 / a) ** 0.5)
 
 
+class Mixture:
+    """SciPy's distributions, each with a weight. The first says whether the whole is discrete."""
+
+    def __init__(self, *parts):
+        self.parts, self.dist = parts, parts[0][1].dist
+
+    def mean(self):
+        return sum(weight * part.mean() for weight, part in self.parts)
+
+    def var(self):
+        return sum(weight * (part.var() + (part.mean() - self.mean()) ** 2) for weight, part in self.parts)
+
+    def cdf(self, y):
+        return sum(weight * part.cdf(y) for weight, part in self.parts)
+
+    def ppf(self, level):
+        """The parts' quantiles, between which that of the whole lies."""
+        return np.hstack([part.ppf(level) for _, part in self.parts])
+
+
+def point(at):
+    return stats.rv_discrete(values=([at], [1]))()
+
+
+def censored_exponential(m):
+    beyond = np.exp(-2 / np.exp(m))
+    return Mixture((1 - beyond, stats.truncexpon(2 / np.exp(m), scale=np.exp(m))), (beyond, point(2)))
+
+
+COMPOUNDS = [
+    setting(
+        "NormalMixture, modes 4 σ apart",
+        lambda m: (pm.NormalMixture, {"w": [0.3, 0.7], "mu": m + np.array([0, 4]), "sigma": 1}),
+        lambda m: Mixture((0.3, stats.norm(m)), (0.7, stats.norm(m + 4))),
+        0,
+        1,
+    ),
+    setting(
+        "ZeroInflatedPoisson(0.7, 20)",
+        lambda m: (pm.ZeroInflatedPoisson, {"psi": 0.7, "mu": np.exp(m)}),
+        lambda m: Mixture((0.7, stats.poisson(np.exp(m))), (0.3, point(0))),
+        np.log(20),
+        0.3,
+    ),
+    setting(
+        "HurdleGamma(0.7), shape 2",
+        lambda m: (pm.HurdleGamma, {"psi": 0.7, "alpha": 2, "beta": np.exp(-m)}),
+        lambda m: Mixture((0.7, stats.gamma(2, scale=np.exp(m))), (0.3, point(0))),
+        0,
+        0.85,
+    ),
+    setting(
+        "Exponential, censored at twice its mean",
+        lambda m: (pm.Censored, {"dist": pm.Exponential.dist(np.exp(-m)), "lower": None, "upper": 2}),
+        censored_exponential,
+        0,
+        1.1,
+    ),
+    setting(
+        "Normal, truncated at its mean",
+        lambda m: (pm.TruncatedNormal, {"mu": m, "lower": 0}),
+        lambda m: stats.truncnorm(-m, np.inf, m),
+        0,
+        1.7,
+    ),
+]
 SETTINGS = [
     setting("Normal", lambda m: (pm.Normal, {"mu": m}), stats.norm, 0, 1),
     *map(student, (2.5, 5)),
@@ -69,6 +135,7 @@ SETTINGS = [
     *(binomial(*np) for np in [(1, 0.005), (1000, 0.001), (100_000, 0.7)]),
     *map(poisson, (0.01, 20, 2000, 7000, 1_000_000)),
     *(negative_binomial(*ma) for ma in [(0.05, 0.5), (30, 3), (30, 0.3), (200, 3), (10_000, 0.3)]),
+    *COMPOUNDS,
 ]
 
 

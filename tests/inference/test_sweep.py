@@ -6,6 +6,7 @@ import pytest
 import xarray as xr
 from scipy import special, stats
 
+import bayes_decisions as bd
 from bayes_decisions.inference.quadrature.families import FAMILIES
 from tests.inference.replicated import predict
 
@@ -107,3 +108,14 @@ def test_the_nodes_have_scipys_cdf(kind, form):
         found = (pred.weight * (pred.outcome <= xr.DataArray(cut, dims="obs"))).sum("replicate").mean("draw")
         # A draw's CDF is off by up to a node's weight, of which these draws' offsets leave about a hundredth.
         np.testing.assert_allclose(found, expected, atol=2e-3)
+
+
+@pytest.mark.parametrize("draws", [1, 50])
+def test_angles_that_wrap_give_the_exact_quantiles(draws):
+    mu, kappa = np.array([0.0, 3.0, -2.5]), np.array([0.5, 40.0, 4.0])
+    with pm.Model() as model:
+        pm.VonMises("y", pm.Data("mu", mu), pm.Data("kappa", kappa), observed=mu)
+    pred = predict(model, xr.Dataset({"unused": ("draw", np.zeros(draws))}), "y")
+    for level in (0.1, 0.5, 0.9):
+        choice = bd.optimize(pred, bd.Pinball(under=level, over=1 - level)).choice.values
+        np.testing.assert_allclose(Angle(mu, kappa).cdf(choice), level, atol=2e-3)

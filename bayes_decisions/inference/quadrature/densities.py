@@ -264,9 +264,16 @@ def beta(a: Array, b: Array) -> Shape:
     )
 
 
-def von_mises_nodes(offset: Array, count: int, limits: None, mu: Array, kappa: Array) -> Rule:
-    """An even grid of angles round `mu`, weighted by the density and wrapped to (−π, π), so that it may not ascend."""
-    angle = (2 * even_ticks(offset, count) - 1) * 2 * np.arcsin(np.sqrt(np.minimum(TAIL / 2 / kappa, 1)))
-    values = mu + angle
-    values -= 2 * np.pi * np.rint(values / (2 * np.pi))
-    return values, special.softmax(-2 * kappa * np.sin(angle / 2) ** 2, axis=-1)
+def von_mises_nodes(ticks: Array, limits: None, mu: Array, kappa: Array) -> Rule:
+    """Angles that ascend from −π to π, weighted by the density. They skip any empty arc opposite `mu`."""
+    reach = 2 * np.arcsin(np.sqrt(np.minimum(TAIL / 2 / kappa, 1)))
+    start = -mu % (2 * np.pi) - np.pi  # the angle from mu at which the outcome is −π
+    first = np.where(np.abs(start) < reach, start, -reach)
+    eased, slope = easing(ticks)
+    angle = first + 2 * reach * eased
+    passed = angle > reach
+    values = angle + passed * (2 * (np.pi - reach))
+    values += (first - start) % (2 * np.pi) - first - np.pi
+    angle -= passed * (2 * reach)
+    weight = np.exp(kappa * (np.cos(angle) - 1)) * slope
+    return values, weight / weight.sum(-1, keepdims=True)

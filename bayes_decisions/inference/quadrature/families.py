@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from bayes_decisions.inference.engine import spans
+from bayes_decisions.compute.runner import spans
 from bayes_decisions.inference.quadrature import counts, densities
 from bayes_decisions.inference.quadrature.densities import Array, Limits, Rule, Shape
 
@@ -41,17 +41,25 @@ def _continuous(
 ) -> Family:
     cut = truncated or shape
 
-    def rule(offset: Array, count: int, limits: Limits | None, *params: Array) -> Rule:
-        def some(draws: slice) -> Rule:
-            own = [array[draws] if len(array) > 1 else array for array in (*params, *(limits or ()))]
-            ticks = densities.even_ticks(offset[draws], count)
-            return shape(*own).nodes(ticks) if limits is None else cut(*own[:-2]).truncated(ticks, (own[-2], own[-1]))
+    def nodes(ticks: Array, limits: Limits | None, *params: Array) -> Rule:
+        return shape(*params).nodes(ticks) if limits is None else cut(*params).truncated(ticks, limits)
 
-        cells = np.broadcast(offset[..., None], *params, *(limits or ())).size // len(offset)
-        values, weight = zip(*map(some, spans(len(offset), max(1, densities.CACHED // (cells * count)))), strict=True)
-        return np.concatenate(values), np.concatenate(weight)
+    def mass(lower: Array, upper: Array, *params: Array) -> Array:
+        return cut(*params).mass((lower, upper))
 
-    return Family(rule, valid, shapes, False, lambda lower, upper, *params: cut(*params).mass((lower, upper)))
+    return Family(partial(_on_ticks, nodes), valid, shapes, False, mass)
+
+
+def _on_ticks(nodes: Callable[..., Rule], offset: Array, count: int, limits: Limits | None, *params: Array) -> Rule:
+    """The `nodes` of an even grid, for a few draws at a time."""
+
+    def some(draws: slice) -> Rule:
+        own = [array[draws] if len(array) > 1 else array for array in (*params, *(limits or ()))]
+        return nodes(densities.even_ticks(offset[draws], count), limits and (own[-2], own[-1]), *own[: len(params)])
+
+    cells = np.broadcast(offset[..., None], *params, *(limits or ())).size // len(offset)
+    values, weight = zip(*map(some, spans(len(offset), max(1, densities.CACHED // (cells * count)))), strict=True)
+    return np.concatenate(values), np.concatenate(weight)
 
 
 def _count(count: counts.Count, valid: Callable[..., Any]) -> Family:
@@ -117,7 +125,7 @@ FAMILIES: dict[Any, Family] = {
     pm.Logistic: _continuous(densities.logistic, _has_scale),
     pm.Gumbel: _continuous(densities.gumbel, _has_scale),
     pm.Uniform: _continuous(densities.uniform, np.less),
-    pm.VonMises: Family(densities.von_mises_nodes, _has_scale, (1,), discrete=False),
+    pm.VonMises: Family(partial(_on_ticks, densities.von_mises_nodes), _has_scale, (0, 1), discrete=False),
     pm.DiracDelta: Family(_point, np.isfinite),
     pm.Bernoulli: Family(_bernoulli, _is_probability),
     pm.Categorical: Family(_categorical, are_shares),
