@@ -31,6 +31,16 @@ def test_imports_run_down_the_layers():
                 assert LAYERS[rest[0]] <= LAYERS[layer], f"{path} imports {rest[0]}"
 
 
+def test_a_rename_in_pymc_cannot_go_unnoticed():
+    """Nothing private is imported from it, and no class is recognised by its name."""
+    for path in (PACKAGE / "inference").rglob("*.py"):
+        for top, *rest in imports(path):
+            assert top not in ("pymc", "pytensor") or not any(part.startswith("_") for part in rest), path
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Compare):
+                assert not re.search(r"__name__|op\.name\b", ast.unparse(node)), f"{path}:{node.lineno}"
+
+
 def test_the_engine_is_imported_only_through_its_interface():
     engine = PACKAGE / "inference" / "engine"
     inside = {path.stem for path in engine.glob("*.py")}
