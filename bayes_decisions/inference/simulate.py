@@ -10,7 +10,7 @@ import xarray as xr
 from scipy import special
 
 from bayes_decisions.compute.memory import check_fits
-from bayes_decisions.errors import InputError, ModelError, listing
+from bayes_decisions.errors import InputError, ModelError, listing, warn
 from bayes_decisions.inference.adapters.bambi_model import BambiTwin, is_bambi
 from bayes_decisions.inference.adapters.bart_model import without_bart
 from bayes_decisions.inference.engine import Program
@@ -172,6 +172,12 @@ def _simulate_rows(
     if rows.size != n:
         raise InputError(f"n is {n}, but data or coords has {rows.size} rows. Give n rows, or one for all.")
 
+    latents = [name for name in plan.drawn if name in graph.free and not graph.reads(name)]
+    if latents and set(graph.free).isdisjoint(rows.shared):
+        warn(
+            f"no posterior draw is used: the rows are new, so {listing(latents)} come from the prior. For the "
+            "training rows, use predict_outcomes with same_rows=True and method='random'."
+        )
     if rows.dim in graph.observed:
         rows = replace(rows, dim=f"{rows.dim}_dim_0")
 

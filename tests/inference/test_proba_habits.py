@@ -37,7 +37,7 @@ def test_columns_are_matched_where_only_the_coefficients_name_them():
     for value in (shuffled, array, array.T, array.rename(obs="patient")):
         assert_logits(model, {"x": value}, lambda b: NEW @ b)
     assert_logits(model, {"x": shuffled.iloc[0]}, lambda b: NEW[:1] @ b)
-    with pytest.raises(InputError, match=r"lacks \['bmi'\]"):
+    with pytest.raises(InputError, match="no label 'bmi'"):
         predict_proba(model, TRACE, "y", {"x": shuffled.rename(columns={"bmi": "BMI"})})
     with pytest.raises(InputError, match="which axis"):
         predict_proba(model, TRACE, "y", {"x": array.rename(obs="patient").T})

@@ -97,3 +97,18 @@ def test_what_follows_from_a_change_and_stays_is_warned_of(follower):
         pm.Normal("y", x + level, observed=price[::-1])
     with pytest.warns(bd.DecisionWarning, match=f"{follower}, which follows from it, stays"):
         bd.predict_outcomes(model, {"level": price}, "y", {"price": 3}, same_rows=True)
+
+
+def test_single_numbers_could_be_meant_for_the_training_rows():
+    with pytest.warns(bd.DecisionWarning, match="one new row of 'player'.*same_rows=True"):
+        bd.predict_outcomes(players(), DRAWN, "hits", {"tries": 9, "age": 0}, replicates=2)
+    bd.predict_outcomes(players(), DRAWN, "hits", {"tries": [9], "age": [0]}, replicates=2)
+
+
+def test_a_simulation_from_the_prior_is_warned_of():
+    with pytest.warns(bd.DecisionWarning, match=r"no posterior draw is used.*\['rate'\].*predict_outcomes"):
+        bd.simulate(arms(pm.Data), posterior(rate=RATE), 2, data={"visitors": 1000})
+    pred = bd.predict_outcomes(
+        arms(pm.Data), posterior(rate=RATE), "sales", {"visitors": 1000}, same_rows=True, method="random", random_seed=0
+    )
+    np.testing.assert_allclose(means(pred), 1000 * RATE, atol=0.5)

@@ -12,7 +12,8 @@ from bayes_decisions.errors import InputError, ModelError, listing, suggestion
 from bayes_decisions.inference.model.data_values import Table, read_rows
 from bayes_decisions.inference.model.interventions import read_choices
 from bayes_decisions.inference.model.new_data import read_table
-from bayes_decisions.inference.model.new_rows import align_rows, place_of
+from bayes_decisions.inference.model.new_rows import place_of
+from bayes_decisions.inference.model.row_alignment import align_rows
 from bayes_decisions.inputs.names import OBS
 
 #: With this many distinct values, two columns are not in the same order by chance.

@@ -14,8 +14,9 @@ from bayes_decisions.inference.general.network import Network
 from bayes_decisions.inference.model.data_values import Table, as_numbers, borrow_labels, read_rows, read_whole
 from bayes_decisions.inference.model.groups import Groups
 from bayes_decisions.inference.model.new_data import NewData
-from bayes_decisions.inference.model.new_rows import align_rows, read_coords
+from bayes_decisions.inference.model.new_rows import read_coords
 from bayes_decisions.inference.model.posterior import is_unlabelled
+from bayes_decisions.inference.model.row_alignment import align_rows
 from bayes_decisions.inputs.labels import same_labels
 from bayes_decisions.inputs.names import OBS
 

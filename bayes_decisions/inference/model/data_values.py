@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_decisions.errors import InputError, listing, plain, suggestion
+from bayes_decisions.errors import InputError, listing, plain
 from bayes_decisions.inference.model.posterior import Axis, is_unlabelled
 from bayes_decisions.inputs.labels import reordering, same_labels
 
@@ -210,21 +210,10 @@ def _match(name: str, values: np.ndarray, indexes: Sequence[Any], axes: Sequence
         want = axis.labels
         if have is None or want is None or have.equals(want):
             continue
-        if same_labels(have, want):
+        if same_labels(have, want) or not (is_unlabelled(have) or is_unlabelled(want)):
             order = reordering(have, want, f"data[{name!r}]", axis.dim, "the model")
             values = values if order is None else values.take(order, axis=place)
-        elif not is_unlabelled(have) and not is_unlabelled(want):
-            raise InputError(f"data[{name!r}] {_difference(have, want)}; along {axis.dim!r} the model has "
-                             f"{listing(want)}. Give exactly those, in any order.")  # fmt: skip
     return values
-
-
-def _difference(have: pd.Index, want: pd.Index) -> str:
-    lacking, extra = [x for x in want if x not in have], [x for x in have if x not in want]
-    if lacking:
-        near = suggestion(lacking[0], extra).replace(" Did you mean", " (misspelt as").replace("?", "?)")
-        return f"lacks {listing(lacking)}{near}"
-    return f"also has {listing(extra)}" if extra else f"repeats {listing(have[have.duplicated()])}"
 
 
 def _wrong_shape(name: str, shape: tuple[int, ...], own: Sequence[Axis], row_axis: int) -> InputError:
