@@ -10,13 +10,16 @@ import xarray as xr
 from bayes_decisions.errors import ModelError, listing, warn
 from bayes_decisions.inference.adapters.bambi_model import BambiTwin, is_bambi
 from bayes_decisions.inference.adapters.bart_model import without_bart
-from bayes_decisions.inference.model.graph import ModelGraph
+from bayes_decisions.inference.general.class_forecasts import forecast_classes, is_forecast, needs_draws
+from bayes_decisions.inference.general.linked_rows import only_forwards
+from bayes_decisions.inference.general.network import Network
+from bayes_decisions.inference.model.graph import DependentRowsError, ModelGraph
 from bayes_decisions.inference.model.interventions import warn_of_stale_values
 from bayes_decisions.inference.model.joint_density import Density, joint_density
 from bayes_decisions.inference.model.missing import describe_gaps
 from bayes_decisions.inference.model.new_rows import Rows, place_of
 from bayes_decisions.inference.model.posterior import Posterior
-from bayes_decisions.inference.model.preparing import prepare
+from bayes_decisions.inference.model.preparing import Prepared, prepare
 from bayes_decisions.inference.model.single_values import as_one_row, drawn_classes
 from bayes_decisions.inference.model.target_values import (
     MASS_TOLERANCE,
@@ -88,7 +91,7 @@ def predict_proba(
     chunks : int, "auto" or mapping, optional
         Rows in each chunk, or chunk sizes by dim. The result is then lazy, and needs Dask.
     random_seed : int or numpy.random.Generator, optional
-        Seeds the effects of new groups. Nothing else is random.
+        Seeds the effects of new groups, and the replicates of a forecast. Nothing else is random.
     progressbar : bool
         Whether a run of more than two seconds shows its progress.
 
@@ -99,7 +102,8 @@ def predict_proba(
         row). If any feature is missing, the coordinate ``missing`` (row) names the cells. Where a row is impossible
         under every class, its probabilities are NaN and its evidence is −inf, with a warning. Each test adds
         ``result[name]`` (row, node), which is NaN where the row has the value already, and ``log_likelihood[name]``
-        (sample dims, row, ``state``, node).
+        (sample dims, row, ``state``, node). ``attrs["route"]`` is ``"row by row"``, or ``"general"`` for a forecast
+        from a series or a Gaussian process.
 
     Raises
     ------
@@ -127,6 +131,30 @@ def predict_proba(
         data, training, same_rows = None, None, True
     model, posterior = without_bart(model, idata, keeps_rows=data is None)
     call = prepare(model, [target], data, training=training, same_rows=same_rows, coords=coords)
+    (target,), network = call.targets, Network(call.model, posterior)
+    forwards = tests is None and is_forecast(network, target)
+    if not (forwards and needs_draws(network, target, call.data, coords)):
+        try:
+            return _row_by_row(call, posterior, states, tests, test_nodes, coords, chunks, random_seed, progressbar)
+        except DependentRowsError as error:
+            if not forwards:
+                raise only_forwards(network, target, error) from None
+    result = forecast_classes(network, target, call.data, coords, chunks, random_seed, progressbar)
+    labels = state_labels(call.model, target, np.arange(result.sizes[STATE]), states)
+    return result.assign_coords({STATE: label_array(labels)}).assign_attrs(call.attrs, route="general")
+
+
+def _row_by_row(
+    call: Prepared,
+    posterior: Posterior,
+    states: Any,
+    tests: Any,
+    test_nodes: Any,
+    coords: Any,
+    chunks: Any,
+    random_seed: Any,
+    progressbar: bool,
+) -> xr.Dataset:
     (target,) = call.targets
     panels = read_panels(tests, call.model, target)
     counts, as_trained = read_test_nodes(test_nodes, list(panels)), call.data.keeps_parameters and not call.data
@@ -161,14 +189,14 @@ def predict_proba(
         result["log_evidence"].attrs["features"] = ", ".join(joint.features)
     if (gaps := describe_gaps(joint.parts, rows)) is not None:
         result = result.assign_coords(missing=(rows.dim, gaps))
-    return result.assign_coords({STATE: label_array(labels)}).assign_attrs(call.attrs)
+    return result.assign_coords({STATE: label_array(labels)}).assign_attrs(call.attrs, route="row by row")
 
 
 def _from_draws(draws: xr.DataArray, values: np.ndarray, labels: list[Any], posterior: Posterior) -> xr.Dataset:
     """Where Bayes' theorem does not apply row by row, a drawn class is certain under its own draw."""
     attrs = {DIVERGENCES: posterior.divergences}
     probability = (draws == xr.DataArray(values, {STATE: label_array(labels)})).astype(float)
-    return xr.Dataset({"probability": probability.assign_attrs(attrs)}, attrs=attrs)
+    return xr.Dataset({"probability": probability.assign_attrs(attrs)}, attrs={**attrs, "route": "general"})
 
 
 @dataclass(frozen=True)

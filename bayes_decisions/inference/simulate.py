@@ -14,8 +14,11 @@ from bayes_decisions.errors import InputError, ModelError, listing, warn
 from bayes_decisions.inference.adapters.bambi_model import BambiTwin, is_bambi
 from bayes_decisions.inference.adapters.bart_model import without_bart
 from bayes_decisions.inference.engine import Program
+from bayes_decisions.inference.general.general_route import sample_targets
+from bayes_decisions.inference.general.linked_rows import only_forwards
+from bayes_decisions.inference.general.network import Network
 from bayes_decisions.inference.model import guards
-from bayes_decisions.inference.model.graph import ModelGraph
+from bayes_decisions.inference.model.graph import DependentRowsError, ModelGraph
 from bayes_decisions.inference.model.joint_density import joint_density
 from bayes_decisions.inference.model.new_data import NewData
 from bayes_decisions.inference.model.new_rows import bind_rows, check_plain_arrays
@@ -23,6 +26,7 @@ from bayes_decisions.inference.model.posterior import Posterior
 from bayes_decisions.inference.model.preparing import prepare
 from bayes_decisions.inference.model.target_values import as_candidates, target_values
 from bayes_decisions.inference.predict_outcomes import predict_outcomes
+from bayes_decisions.inference.routes import Request
 from bayes_decisions.inference.row_blocks import Block, Output, evaluate_blocks
 from bayes_decisions.inference.sampling.forward import (
     Inputs,
@@ -36,7 +40,7 @@ from bayes_decisions.inference.sampling.forward import (
 )
 from bayes_decisions.inference.sampling.streams import stream
 from bayes_decisions.inputs.checks import read_entropy
-from bayes_decisions.inputs.names import REPLICATE
+from bayes_decisions.inputs.names import ACTION, REPLICATE
 
 
 def simulate(
@@ -108,14 +112,27 @@ def simulate(
         raise ModelError("the model has no observed variable with rows, so there is nothing to simulate.")
     parts: list[xr.Dataset] = []
     # Variables that were observed on different rows are simulated set by set.
-    while pending:
-        graph = ModelGraph(call.model, posterior, pending[0], given=observed)
-        axes = {graph.target: 0} | {name: graph.row_axis(name) for name in pending[1:]}
-        same_rows = {name: axis for name, axis in axes.items() if axis is not None}
-        streams = _Streams(entropy, len(parts))
-        parts.append(_simulate_rows(graph, same_rows, n, call.data, coords, streams, progressbar))
-        pending = [name for name in pending if name not in same_rows]
+    try:
+        while pending:
+            graph = ModelGraph(call.model, posterior, pending[0], given=observed)
+            axes = {graph.target: 0} | {name: graph.row_axis(name) for name in pending[1:]}
+            same_rows = {name: axis for name, axis in axes.items() if axis is not None}
+            streams = _Streams(entropy, len(parts))
+            parts.append(_simulate_rows(graph, same_rows, n, call.data, coords, streams, progressbar))
+            pending = [name for name in pending if name not in same_rows]
+    except DependentRowsError:
+        request = Request(call.data, coords, {}, True, 1, random_seed, entropy)
+        parts = [_simulate_linked(Network(call.model, posterior), n, request, progressbar)]
     return xr.merge(parts, join="exact", compat="equals", combine_attrs="override").assign_attrs(call.attrs)
+
+
+def _simulate_linked(network: Network, n: int, request: Request, progressbar: bool) -> xr.Dataset:
+    """Rows that depend on one another can only be the next ones of a series."""
+    names = [name for name in network.observed if network.variables[name].ndim]
+    rows = sample_targets(network, names, request, None, progressbar)[0].squeeze((ACTION, REPLICATE), drop=True)
+    if n not in (sizes := rows[names[0]].shape[len(network.posterior.dims) :]):
+        raise InputError(f"n is {n}, but data or coords has {sizes[0]} rows. Give n rows.")
+    return rows
 
 
 def _simulate_bambi(
@@ -198,9 +215,13 @@ class ClassSimulation:
     """
 
     def __init__(self, model: Any, posterior: Posterior, target: str, training: Any = None) -> None:
+        model, posterior = without_bart(model, posterior, keeps_rows=False)
         call = prepare(model, [target], {}, training=training)
         self.graph = graph = ModelGraph(call.model, posterior, call.targets[0], given=_observed(call.model))
-        self._joint = joint = joint_density(graph, replace(call.data, is_given=False))
+        try:
+            self._joint = joint = joint_density(graph, replace(call.data, is_given=False))
+        except DependentRowsError as error:
+            raise only_forwards(Network(call.model, posterior), graph.target, error) from None
         self.attrs = call.attrs
         if covariates := _covariates(graph, joint.programs, call.data):
             raise ModelError(

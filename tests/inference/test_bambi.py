@@ -114,6 +114,14 @@ def test_several_classes():
     assert_close(pred.probability, exact)
 
 
+def test_group_effects_for_each_class_in_any_order_of_dims():
+    idata, _ = by_class("shop", ["b", "c"])
+    idata["1|till"] = ("till__factor_dim", "shop_reduced_dim"), [[0.0, 1.0], [2.0, 3.0]]
+    model = bmb.Model("shop ~ x + (1|till)", TABLE, family="categorical")
+    exact = special.softmax(ETA[..., None] * [0, 1, -1] + [[0, 0, 1], [0, 2, 3]], axis=-1)
+    assert_close(bd.predict_proba(model, idata, "shop", NEW.assign(till=[1, 2])).probability, labelled(exact, "state"))
+
+
 def test_a_table_of_counts():
     name = "c(count, trials, till)"
     idata, exact = by_class(name, ["trials", "till"])

@@ -123,6 +123,27 @@ def test_a_random_walk_however_it_is_written(form):
     assert_moments(pred, now + idata.drift * STEPS, 0.25 * STEPS)
 
 
+def test_a_garch_series_carries_its_volatility_on():
+    with pm.Model(coords={"t": range(T)}) as model:
+        pm.GARCH11("y", pm.HalfNormal("omega"), 0.2, 0.7, 3.0, observed=SERIES, dims="t")
+    spread = 9.0
+    for value in SERIES:
+        spread = 0.5 + 0.2 * value**2 + 0.7 * spread
+    pred = predict(model, {"omega": 0.5}, "y", coords={"t": range(T, T + 3)}, replicates=MANY)
+    assert_moments(pred, xr.DataArray(0), 5 + (spread - 5) * 0.9 ** (STEPS - 1))
+
+
+def test_a_model_with_named_dims():
+    import pymc.dims as pmd
+
+    with pm.Model(coords={"t": range(T)}) as model:
+        mu = pmd.Normal("a") * pmd.Data("x", X, dims="t")
+        y = pmd.Normal("y", mu, 2, observed=pmd.Data("seen", SERIES, dims="t"), dims="t")
+        pmd.Deterministic("total", y.sum("t"))
+    pred = predict(model, {"a": 3.0}, "total", {"x": [1.0, 2.0]}, replicates=MANY)
+    assert_moments(pred, xr.DataArray(9), xr.DataArray(8))
+
+
 def test_several_series_continue_along_their_second_axis():
     values = RNG.normal(size=(2, T))
     with pm.Model(coords={"shop": ["a", "b"], "t": range(T)}) as model:
@@ -358,6 +379,38 @@ def test_a_parameter_that_only_a_custom_density_reads_is_fitted():
         centre = pm.Normal("centre", pm.Normal("top"))
         pm.CustomDist("y", logp=lambda value: -((value - centre) ** 2), observed=SERIES)
     assert expect(predict(model, {"centre": 3.0, "top": 0.0}, "centre")) == 3
+
+
+def test_the_values_in_the_gaps_are_their_draws():
+    with pm.Model() as model, pytest.warns(pm.exceptions.ImputationWarning):
+        pm.Normal("y", pm.Normal("m"), observed=np.where(np.arange(T) < 2, np.nan, SERIES))
+    idata = draws(m=1.0, y_unobserved=np.array([3.0, 4.0]))
+    np.testing.assert_array_equal(expect(predict(model, idata, "y_unobserved")), idata.y_unobserved)
+
+
+@pytest.mark.parametrize("target", ["ahead", ["ahead", "m"]])
+def test_a_density_alone_cannot_be_drawn_but_its_remedy_can(target):
+    with pm.Model() as model:
+        m = pm.Normal("m")
+        pm.CustomDist("ahead", pm.Normal("next", m), logp=gumbel)
+        pm.Normal("y", m, observed=SERIES)
+    with pytest.raises(bd.ModelError, match="dist= or random="):
+        predict(model, {"m": 2.0}, target)
+    with model:
+        pm.CustomDist("drawn", model["next"], dist=lambda m, size: pm.Gumbel.dist(m, 1, size=size))
+    assert expect(predict(model, {"m": 2.0}, "drawn")) == pytest.approx(2 + np.euler_gamma, abs=0.06)
+
+
+def test_a_series_of_its_own_lags_is_sent_to_ar():
+    with pm.Model() as model:
+        seen = pm.Data("seen", SERIES)
+        pm.Normal("y", pm.Normal("rho", shape=1) * seen[:-1], 0.5, observed=seen[1:])
+    with pytest.raises(bd.ModelError, match=r"reads \['seen'\].*pm\.AR"):
+        predict(model, {"rho": [0.6]}, "y", {}, coords={"obs": range(T - 1, T + 2)})
+    with pm.Model(coords={"t": range(T)}) as model:
+        pm.AR("y", pm.Normal("rho", shape=1), 0.5, init_dist=pm.Normal.dist(), observed=SERIES, dims="t")
+    pred = predict(model, {"rho": [0.6]}, "y", coords={"t": range(T, T + 3)}, replicates=MANY)
+    assert_moments(pred, SERIES[-1] * 0.6**STEPS, ar_variance(0.6, 0.5))
 
 
 def test_a_known_effect_is_never_ignored():

@@ -107,7 +107,7 @@ MIXING = {
 }
 
 
-@ROWS
+@pytest.mark.parametrize("rows", [3, len(Y)])
 @pytest.mark.parametrize("form", MIXING)
 def test_covariates_that_mix_rows(form, rows):
     with pm.Model() as model:

@@ -15,7 +15,7 @@ from bayes_decisions.inference.general.batching import Replicator
 from bayes_decisions.inference.model import symbolic
 from bayes_decisions.inference.model.posterior import Posterior
 
-_ROWS = "__obs__"
+_ROWS, _GROUPS = "__obs__", "__factor_dim"
 
 
 def parameters_of(model: Any) -> dict[str, Any]:
@@ -64,11 +64,12 @@ def predict_parameters(model: Any, posterior: Posterior, frame: Frame, random_se
 
 
 def _one_chain(posterior: Posterior) -> xr.Dataset:
-    """The draws as Bambi expects them, without any predictions for other rows."""
+    """The draws as Bambi expects them, with the groups last, and without any predictions for other rows."""
     sizes, variables = dict(zip(posterior.dims, posterior.shape, strict=True)), {}
     for name, array in posterior.variables.items():
         if _ROWS not in array.dims:
-            own = {dim: size for dim, size in array.sizes.items() if dim not in sizes}
+            dims = sorted(array.dims, key=lambda dim: str(dim).endswith(_GROUPS))
+            own = {dim: array.sizes[dim] for dim in dims if dim not in sizes}
             values = array.variable.set_dims(sizes | own).to_numpy().reshape(1, posterior.size, *own.values())
             labels = {"chain": [0], "draw": np.arange(posterior.size)} | {dim: array[dim].to_numpy() for dim in own}
             variables[name] = xr.DataArray(values, labels, list(labels))
@@ -170,7 +171,7 @@ class _NewGroups:
     def _replaced(self, part: Any, term: Any, rows: np.ndarray, table: pd.DataFrame) -> xr.DataArray:
         factor, name = term.term.factor, name_in_trace(term)
         known = self._draws_of(name)
-        dim = next(dim for dim in known.dims if str(dim).endswith("__factor_dim"))
+        dim = next(dim for dim in known.dims if str(dim).endswith(_GROUPS))
         places, firsts = np.unique(factor.eval_new_data(table).argmax(axis=1), return_index=True)
         true = self.table.iloc[rows[firsts]][[column for column in self.table if column in factor.var_names]]
         keys = [(name, labels) for labels in true.itertuples(index=False, name=None)]

@@ -17,7 +17,6 @@ from bayes_decisions.inference.general.batching import Replicator
 from bayes_decisions.inference.general.network import Network
 from bayes_decisions.inference.model.copying import copy_model
 from bayes_decisions.inference.model.posterior import Axis, Posterior, read_posterior
-from bayes_decisions.inputs.containers import groups_of, is_trace
 
 #: The training rows on which forests are compared with draws, and the draws in one assignment problem.
 _PROBES, _ASSIGNED = 64, 512
@@ -31,19 +30,18 @@ def without_bart(model: Any, idata: Any, keeps_rows: bool) -> tuple[Any, Posteri
     posterior, bart = read_posterior(idata), sys.modules.get("pymc_bart.bart")
     if bart is None or not isinstance(model, pm.Model):
         return model, posterior
-    fitted = groups_of(idata).get("constant_data", xr.Dataset()) if is_trace(idata) else xr.Dataset()
     for name in [rv.name for rv in model.root.free_RVs if isinstance(rv.owner.op, bart.BARTRV)]:
-        model, posterior = _as_formula(Network(model, posterior), name, fitted, keeps_rows) or (model, posterior)
+        model, posterior = _as_formula(Network(model, posterior), name, keeps_rows) or (model, posterior)
     return model, posterior
 
 
-def _as_formula(network: Network, name: str, fitted: xr.Dataset, keeps_rows: bool) -> tuple[Any, Posterior] | None:
+def _as_formula(network: Network, name: str, keeps_rows: bool) -> tuple[Any, Posterior] | None:
     variable, posterior = network.variables[name], network.posterior
     covariates = variable.owner.op.dist_params(variable.owner)[0]
     covariates = covariates[0] if covariates.ndim > 2 else covariates  # Several outputs give it an axis of length 1.
     sources = network.read_by([covariates])
-    recorded = {source: fitted[source].to_numpy() for source in sources.intersection(network.data, fitted)}
-    is_changed = any(not np.array_equal(old, network.value(own), equal_nan=True) for own, old in recorded.items())
+    recorded = {source: old for source in sources if (old := network.as_fitted(source)) is not None}
+    is_changed = any(map(network.was_set, sources))
     if keeps_rows and not is_changed and sources <= set(recorded):
         return None
     draws = posterior.values(name, [Axis(dim) for dim in network.dims(name)])

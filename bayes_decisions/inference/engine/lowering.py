@@ -101,7 +101,7 @@ class Lowering:
 
     def _opaque(self, variable: Any, args: list[Any]) -> Term:
         if any(arg is _RNG for arg in args):
-            raise UnsupportedError(f"it draws random numbers in a loop or a minibatch ({variable.owner.op})")
+            raise UnsupportedError("it draws random numbers in a loop, as a time series does")
         if any(isinstance(arg, slice) and _terms_in(arg) for arg in args):
             raise UnsupportedError("it takes a slice whose bounds are data or parameters")
         fixed = {place: arg for place, arg in enumerate(args) if not isinstance(arg, Term)}
@@ -372,7 +372,7 @@ def _one_by_one(scalar: Any, dtype: np.dtype, *args: np.ndarray) -> np.ndarray:
 
 
 def _axes(axis: Any, x: Term) -> tuple[int, ...]:
-    return tuple(range(x.ndim)) if axis is None else tuple(int(a) % x.ndim for a in np.atleast_1d(axis))
+    return tuple(range(x.ndim)) if axis is None or not x.ndim else tuple(int(a) % x.ndim for a in np.atleast_1d(axis))
 
 
 def _indices(op: Any, args: tuple[Any, ...]) -> list[Any]:

@@ -15,17 +15,19 @@ from pymc.distributions.custom import CustomDistRV
 from pymc.distributions.simulator import SimulatorRV
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.mode import Mode
+from pytensor.compile.ops import ViewOp
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Apply, Constant
 from pytensor.graph.op import Op
 from pytensor.graph.replace import vectorize_graph
+from pytensor.graph.traversal import ancestors
 from pytensor.scan.op import Scan
 from pytensor.tensor.random.basic import BinomialRV, CategoricalRV, DirichletRV, MultinomialRV, MvNormalRV
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 
-from bayes_decisions.inference.model.symbolic import without_compiling
+from bayes_decisions.inference.model.symbolic import as_tensor, has_dims, like, substitute, value_of, without_compiling
 
 #: Samplers with vector parameters that are known to broadcast them.
 _BROADCASTING = (CategoricalRV, DirichletRV, MultinomialRV, MvNormalRV)
@@ -173,6 +175,8 @@ class _Batcher:
 
     def _apply(self, node: Any, inputs: list[Any]) -> list[Any]:
         op, batched = node.op, list(map(_is_batched, inputs, node.inputs))
+        if any(map(has_dims, (*node.inputs, *node.outputs))):
+            return self._without_dims(node, inputs)
         if isinstance(op, RandomVariable):
             return [inputs[0], self._draw(node, inputs, batched)]
         if isinstance(op, OpFromGraph):
@@ -199,6 +203,22 @@ class _Batcher:
             return vectorize_graph(op.make_node(*cores).outputs, replace)
         except (TypeError, AttributeError) as error:
             raise NotImplementedError("PyTensor cannot vectorise it") from error
+
+    def _without_dims(self, node: Any, inputs: list[Any]) -> list[Any]:
+        """An operation of ``pymc.dims`` as operations on tensors. The copies of its variables are tensors too."""
+        from pytensor.xtensor.basic import TensorFromXTensor, XTensorFromTensor
+
+        if isinstance(node.op, TensorFromXTensor | XTensorFromTensor | ViewOp):
+            return inputs
+        cores = {old: self._like(old, False) for old in node.inputs if has_dims(old) or not isinstance(old, Constant)}
+        cores = {old: core for old, core in cores.items() if not isinstance(old.type, RandomType)}
+        stand_ins = {old: like(cores[old], old) if old in cores else old for old in node.inputs}
+        done = {cores.get(old, old): new for old, new in zip(node.inputs, inputs, strict=True)}
+        lowered = as_tensor(substitute(node.outputs[-1], stand_ins))
+        if any(part.owner and part.owner.op is node.op for part in ancestors([lowered])):
+            raise NotImplementedError("pymc.dims has no plain form for a part of it")
+        generator = inputs[: len(node.outputs) - 1]  # Only a random draw has a second output.
+        return [*generator, *self._copy([lowered], done, {})]
 
     def _draw(self, node: Any, inputs: list[Any], batched: list[bool]) -> Any:
         if batched[1]:
@@ -236,7 +256,7 @@ class _Batcher:
         return pt.tensor(dtype=old.dtype, shape=(self._count,) * batched + _ones_only(old))
 
     def _spread(self, new: Any, old: Any) -> Any:
-        if _is_batched(new, old) or not isinstance(old.type, pt.TensorType):
+        if _is_batched(new, old) or not _is_array(old):
             return new
         return pt.alloc(new, self._count, *new.shape)
 
@@ -245,13 +265,19 @@ def _root(variable: Any) -> Any:
     """A shared variable as its present value; a generator, which the draws do not read, as a number."""
     if isinstance(variable.type, RandomType):
         return pt.constant(0)
+    if has_dims(variable):
+        return pt.constant(value_of(variable))
     if isinstance(variable, SharedVariable):
         return variable.type.constant_type(variable.type, variable.get_value())
     return variable
 
 
 def _is_batched(new: Any, old: Any) -> bool:
-    return isinstance(old.type, pt.TensorType) and new.ndim > old.ndim
+    return _is_array(old) and new.ndim > old.ndim
+
+
+def _is_array(variable: Any) -> bool:
+    return isinstance(variable.type, pt.TensorType) or has_dims(variable)
 
 
 def _ones_only(variable: Any) -> tuple[int | None, ...]:

@@ -17,8 +17,9 @@ _CONTINUED = {
     pm.AR.rv_type: "an AR series",
     pm.RandomWalk.rv_type: "a random walk",
     pm.EulerMaruyama.rv_type: "an Euler-Maruyama series",
+    pm.GARCH11.rv_type: "a GARCH series",
 }
-_ORDERED = {pm.GARCH11.rv_type: "a GARCH series", Scan: "computed by a scan", CumOp: "a cumulative sum"}
+_ORDERED = {Scan: "computed by a scan", CumOp: "a cumulative sum"}
 
 
 def kind_of_series(variable: Any) -> str | None:
@@ -51,6 +52,12 @@ def next_values(variable: Any, past: Any, steps: int) -> Any:
         start = pm.DiracDelta.dist(past[..., -op.ar_order :])
         options = {"constant": op.constant_term, "ar_order": op.ar_order}
         return pm.AR.dist(inputs[0], inputs[1], init_dist=start, steps=steps, **options)[..., op.ar_order :]
+    if isinstance(op, pm.GARCH11.rv_type):
+        omega, alpha, beta, first = inputs[:4]
+        ages = pt.arange(past.shape[-1])[::-1]
+        shocks = (omega[..., None] + alpha[..., None] * past**2) * beta[..., None] ** ages
+        spread = pt.sqrt(shocks.sum(axis=-1) + beta ** past.shape[-1] * first**2)
+        return pm.GARCH11.dist(omega, alpha, beta, spread, steps=steps)[..., :steps]
     start = pm.DiracDelta.dist(past[..., -1])
     return pm.EulerMaruyama.dist(op.dt, op.sde_fn, inputs[2:-1], init_dist=start, steps=steps)[..., 1:]
 

@@ -194,9 +194,11 @@ class ForwardGraph:
     def _draw(self, name: str, axis: int, growth: Growth | None) -> Any:
         """The variable with its new length along `axis`; None where it stays as it is."""
         self._check_drawn(name)
-        if growth is None:
-            return None
         variable = self._network.variables[name]
+        if growth is None or (symbolic.has_dims(variable) and not growth.past):
+            return None  # In pymc.dims, lengths follow from the dims and the data.
+        if symbolic.has_dims(variable):
+            raise cannot_continue(name, variable)
         batch = self.plan.shape(name)[: variable.ndim - variable.owner.op.ndim_supp]
         if axis >= len(batch) or (kind_of_series(variable) and time_axis(variable) is None):
             raise cannot_continue(name, variable)
@@ -208,7 +210,7 @@ class ForwardGraph:
     def _check_drawn(self, name: str) -> None:
         """Refuse to draw a variable from a distribution that is not the whole of what the model says of it."""
         network, variable = self._network, self._network.variables[name]
-        self.drawn.append(name)
+        self.drawn += [name] * (name not in self.drawn)
         if isinstance(variable.owner.op, FlatRV | HalfFlatRV):
             raise ModelError(f"{name!r} must be drawn, but it is flat, so it has no density. Give it a proper one.")
         transform = network.model.rvs_to_transforms.get(variable)

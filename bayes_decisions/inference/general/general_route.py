@@ -57,6 +57,8 @@ class _Repeater:
     count: int
     entropy: int
     layouts: Mapping[str, _Layout]
+    #: Whether the mean of the replicates takes their place.
+    averages: bool
 
     def __call__(self, inputs: dict[str, np.ndarray], block: Block) -> dict[str, np.ndarray]:
         results: dict[str, list[np.ndarray]] = {name: [] for name in self.layouts}
@@ -86,34 +88,38 @@ class _Repeater:
                 f"{wrong[0]!r} is NaN or infinite under draw {draw}. Look for data or actions that take a parameter "
                 "outside its domain, and for a series that explodes."
             )
-        return results
+        return {name: value.mean(-1, keepdims=True) for name, value in results.items()} if self.averages else results
 
 
 def sample_targets(
-    network: Network, targets: Sequence[str], request: Request, chunks: Any, progressbar: bool
+    network: Network, targets: Sequence[str], request: Request, chunks: Any, progressbar: bool, mean_of: str = ""
 ) -> tuple[xr.Dataset, list[Any] | None]:
-    """A variable for each target, with the dims ``action`` and ``replicate`` last; and the actions' labels."""
-    set_by = _set_slots(network, targets, request.options)
+    """A variable for each target, with the dims ``action`` and ``replicate`` last; and the actions' labels.
+
+    With `mean_of`, the result has only that target, and its mean as the one replicate.
+    """
+    set_by, shown = _set_slots(network, targets, request.options), [mean_of] if mean_of else list(targets)
     with _explained(targets):
         plan = plan_rows(network, targets, request.data, request.coords, set_by)
         graph = ForwardGraph(plan, asked_for(network, targets), set_by)
-        outputs = [symbolic.tensor_of(network.variables[name]) for name in targets]
+        outputs = [symbolic.tensor_of(network.variables[name]) for name in shown]
         graph.provide(outputs)
-        check_graph(graph, targets, request.data)
         count = sample_count(request, network.posterior) if graph.has_noise else 1
+        graph.provide(network.variables[name] for name in targets)
+        check_graph(graph, targets, request.data)
         inputs = [*graph.kept.values(), *(graph.settings[slot] for slot in set_by)]
         function = Replicator(inputs, outputs, graph.aliases, math.ceil(count / math.ceil(count / _WIDTH)))
         labels, settings = _read_settings(graph, request.options)
         trial = function(stream(0), *map(network.value, graph.kept), *settings[0])
         check_past_is_kept(graph, targets, settings[0])
     layouts: dict[str, _Layout] = {}
-    for name, value in zip(targets, trial, strict=True):
+    for name, value in zip(shown, trial, strict=True):
         layouts[name] = _layout(plan, name, value.shape[1:], layouts)
     shared = {name: network.draws(name)[None, :, None] for name in graph.kept}
     _warn_of_priors(graph, request, shared)
 
-    kernel = _Repeater(function, list(targets), list(graph.kept), settings, count, request.entropy, layouts)
-    dtypes = {name: np.float64 if v.dtype.kind == "f" else np.int64 for name, v in zip(targets, trial, strict=True)}
+    kernel = _Repeater(function, shown, list(graph.kept), settings, count, request.entropy, layouts, bool(mean_of))
+    dtypes = {name: np.float64 if v.dtype.kind == "f" else np.int64 for name, v in zip(shown, trial, strict=True)}
     parts = []
     for dim in dict.fromkeys(layout.row_dim for layout in layouts.values()):
         own = {name: layout for name, layout in layouts.items() if layout.row_dim == dim}
@@ -121,7 +127,7 @@ def sample_targets(
         others = {layout.row_dim for layout in layouts.values()} - {dim}
         sizes = {k: v for k, v in chunks.items() if k not in others} if isinstance(chunks, Mapping) else chunks
         parts.append(_evaluate(replace(kernel, layouts=own), rows, dtypes, sizes, progressbar))
-    return xr.merge(parts, join="exact", compat="override")[list(targets)], labels
+    return xr.merge(parts, join="exact", compat="override")[shown], labels
 
 
 def _evaluate(kernel: _Repeater, rows: Rows, dtypes: Mapping[str, Any], chunks: Any, progressbar: bool) -> xr.Dataset:
@@ -129,7 +135,7 @@ def _evaluate(kernel: _Repeater, rows: Rows, dtypes: Mapping[str, Any], chunks: 
     outputs, coords = {}, dict[str, np.ndarray]()
     for name, layout in kernel.layouts.items():
         own = {dim: labels for dim, labels in layout.labels.items() if dim != rows.dim}
-        shape = (*map(len, own.values()), len(kernel.settings), kernel.count)
+        shape = (*map(len, own.values()), len(kernel.settings), 1 if kernel.averages else kernel.count)
         outputs[name] = Output((*own, ACTION, REPLICATE), shape, dtypes[name])
         coords |= {dim: labels.to_numpy() for dim, labels in own.items()}
     result = evaluate_blocks(

@@ -10,7 +10,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.elemwise import CAReduce
 from pytensor.tensor.random.basic import MvNormalRV
 
-from bayes_decisions.errors import ModelError, listing
+from bayes_decisions.errors import ModelError, listing, warn
 from bayes_decisions.inference.engine import Program
 from bayes_decisions.inference.general.continuation import kind_of_series, time_axis
 from bayes_decisions.inference.general.network import Network
@@ -58,24 +58,35 @@ def separate(network: Network, observed: Collection[str]) -> Separable | None:
     return Separable(graph, list(programs.values()))
 
 
-def check_no_summary(network: Network, observed: Iterable[str], changed: Collection[str]) -> None:
-    """Refuse to change data that the likelihood sums over its rows: the sum would no longer be the fitted one."""
-    for node in _nodes(network, observed):
+def check_no_summary(network: Network, changed: Collection[str], unchanged: Collection[str]) -> None:
+    """Refuse to change data that the likelihood sums over its rows: the sum would no longer be the fitted one.
+
+    Data that is neither `changed` nor known to be `unchanged` may have been set since fitting.
+    """
+    summed = _summed(network)
+    found = "the rows of the model depend on one another through a mean, a sum or an extreme of"
+    remedy = "Centre and scale the data with fixed numbers outside the model, not with X.mean() inside it."
+    if names := [name for name in summed if network.slot(name) in changed]:
+        raise ModelError(f"{found} {listing(names)} over all rows, which would change with their values. {remedy}")
+    if names := [name for name in summed if name not in unchanged and network.slot(name) in network.data]:
+        warn(
+            f"{found} {listing(names)}, so the result is right only if pm.set_data has not changed them. To have that "
+            "checked, pass all of idata, with its constant_data."
+        )
+
+
+def _summed(network: Network) -> list[str]:
+    found = set[str]()
+    for node in _nodes(network, network.observed):
         if not isinstance(node.op, CAReduce):
             continue
         reads = network.read_by(node.inputs)
         reads |= network.above(reads, stop=network.observed)
-        names = [name for name in sorted(reads) if network.slot(name) in changed and network.shape(name)]
-        if not names or reads.intersection(network.free):
-            continue
-        shape = network.evaluate(node.inputs)[0].shape
-        lengths = {size for axis, size in enumerate(shape) if node.op.axis is None or axis in node.op.axis}
-        if names := [name for name in names if network.shape(name)[0] in lengths - {1}]:
-            raise ModelError(
-                f"the rows of the model depend on one another through a mean, a sum or an extreme of {listing(names)} "
-                "over all rows, which would change with their values. Centre and scale the data with fixed numbers "
-                "outside the model, not with X.mean() inside it."
-            )
+        if reads.isdisjoint(network.free) and (names := [name for name in reads if network.shape(name)]):
+            shape = network.evaluate(node.inputs)[0].shape
+            lengths = {size for axis, size in enumerate(shape) if node.op.axis is None or axis in node.op.axis}
+            found |= {name for name in names if network.shape(name)[0] in lengths - {1}}
+    return sorted(found)
 
 
 def check_no_kernel(network: Network, observed: Iterable[str], changed: Collection[str]) -> None:
@@ -105,6 +116,22 @@ def not_continued(network: Network, observed: Collection[str], dim: str, known: 
         f"only continue the training rows, whose labels end in {listing(known[-3:])}, but they {found}. Pass the "
         f"labels that come next, at the same spacing, as coords={{{dim!r}: [...]}}; or {FORECAST_REMEDY}. To change "
         "values in the training rows, pass same_rows=True."
+    )
+
+
+def only_forwards(network: Network, target: str, error: ModelError) -> ModelError:
+    """Why Bayes' theorem cannot be applied row by row, where `error` is the engine's reason."""
+    names = [name for name in (target, *network.below([target])) if name in network.random]
+    if series := _series(network, names):
+        how = f"as {series}"
+    elif any(_is_joint_normal(node) for node in _nodes(network, names)):
+        how = "through their covariance, as in a Gaussian process"
+    else:
+        return error
+    return ModelError(
+        f"the rows of the model depend on one another, {how}, so Bayes' theorem cannot give {target!r} for one row at "
+        f"a time. Fit the model with the new rows among the others, with {target!r} masked in them. PyMC then draws "
+        f"it, and predict_proba without data gives those rows' probabilities as {target + '_unobserved'!r}."
     )
 
 

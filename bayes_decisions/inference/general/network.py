@@ -118,6 +118,16 @@ class Network:
             self._values[name] = self.evaluate([variable])[0] if value is None else value
         return self._values[name]
 
+    def as_fitted(self, name: str) -> np.ndarray | None:
+        """The values of a ``pm.Data`` in fitting, if the trace records them."""
+        found = self.posterior.fitted_data.get(name) if name in self.data else None
+        return None if found is None or found.ndim != self.variables[name].ndim else found.to_numpy()
+
+    def was_set(self, name: str) -> bool:
+        """Whether the trace shows that ``pm.set_data`` has changed a ``pm.Data`` since fitting."""
+        old = self.as_fitted(name)
+        return old is not None and not np.array_equal(old, self.value(name), equal_nan=True)
+
     def evaluate(self, expressions: Sequence[Any]) -> list[np.ndarray]:
         """The values of `expressions` as the model was fitted, under one posterior draw."""
         fixed = {self.variables[name]: name for name in self.random if name in self.informed or self.is_sampled(name)}

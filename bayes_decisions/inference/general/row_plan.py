@@ -134,8 +134,9 @@ def plan_rows(network: Network, targets: Sequence[str], data: NewData, coords: A
     axis = next((at for at, dim in enumerate(dims) if isinstance(coords, Mapping) and dim in coords), 0)
     dim = (dims[axis] if dims else None) or _dim_of_data(network, anchor, needed.intersection(given)) or OBS
     plan, asked = RowPlan(network, dim), read_coords(network.model, coords, dim)
-    changed = {*needed.intersection(given), *set_by}
-    linked_rows.check_no_summary(network, network.observed, changed)
+    changed = {*needed.intersection(given), *set_by, *filter(network.was_set, needed)}
+    vouched = {*(data.columns or ()), *network.posterior.fitted_data, *set(network.data).difference(needed)}
+    linked_rows.check_no_summary(network, changed, vouched)
     if observed:
         _plan_observed(plan, observed, axis, dim, {name: given[name] for name in given if name in needed}, asked, data)
     if plan.rows is None or not plan.rows.past:

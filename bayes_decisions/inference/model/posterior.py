@@ -1,7 +1,7 @@
 """Posterior draws, from any container, laid out as the model's own variables."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import prod
 from typing import Any
 
@@ -31,6 +31,8 @@ class Posterior:
     shape: tuple[int, ...]
     coords: xr.Coordinates
     divergences: int
+    #: The values that each ``pm.Data`` had in fitting, where the trace records them.
+    fitted_data: xr.Dataset = field(default_factory=xr.Dataset)
 
     @property
     def size(self) -> int:
@@ -63,9 +65,10 @@ def read_posterior(idata: Any) -> Posterior:
     """The posterior of an InferenceData or DataTree, a Dataset of draws, or a dict of point values."""
     if isinstance(idata, Posterior):
         return idata
-    source = idata
+    source, fitted = idata, xr.Dataset()
     if is_trace(idata):
         groups = groups_of(idata)
+        fitted = groups.get("constant_data", fitted)
         if "posterior" in groups:
             source = groups["posterior"]
         elif isinstance(idata, xr.DataTree) and idata.data_vars:
@@ -90,7 +93,7 @@ def read_posterior(idata: Any) -> Posterior:
     dims = _sample_dims(sizes)
     coords = source.drop_vars([n for n, c in source.coords.items() if not c.dims or set(c.dims) - set(dims)])
     shape = tuple(sizes[dim] for dim in dims)
-    return Posterior(variables, dims, shape, coords.coords.to_dataset().coords, count_divergences(idata))
+    return Posterior(variables, dims, shape, coords.coords.to_dataset().coords, count_divergences(idata), fitted)
 
 
 def is_unlabelled(index: pd.Index) -> bool:

@@ -53,7 +53,9 @@ def prepare(
     check_is_model(model)
     scope, columns = model, None
     table = {} if data is None else read_table(data, "data")
-    model = without_imputation(without_minibatches(model))
+    model, free = without_minibatches(model), [rv.name for rv in model.root.free_RVs]
+    asks_for_gaps = any(name in free and name.endswith("_unobserved") for name in targets or ())
+    model = model if asks_for_gaps else without_imputation(model)
     names = [rv.name for rv in model.root.observed_RVs] if targets is None else [full_name(scope, t) for t in targets]
     for name in names:
         model = without_mask(model, name, keep_rows=data is None and training is None and same_rows is None)
