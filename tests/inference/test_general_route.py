@@ -383,7 +383,8 @@ def test_a_parameter_that_only_a_custom_density_reads_is_fitted():
 
 def test_the_values_in_the_gaps_are_their_draws():
     with pm.Model() as model, pytest.warns(pm.exceptions.ImputationWarning):
-        pm.Normal("y", pm.Normal("m"), observed=np.where(np.arange(T) < 2, np.nan, SERIES))
+        y = pm.Normal("y", pm.Normal("m"), observed=np.where(np.arange(T) < 2, np.nan, SERIES))
+        pm.Normal("effect", y, observed=X)
     idata = draws(m=1.0, y_unobserved=np.array([3.0, 4.0]))
     np.testing.assert_array_equal(expect(predict(model, idata, "y_unobserved")), idata.y_unobserved)
 

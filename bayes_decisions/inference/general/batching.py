@@ -183,6 +183,8 @@ class _Batcher:
             return self._copy(op.inner_outputs, dict(zip(op.inner_inputs, inputs, strict=True)), {})
         if isinstance(op, Scan):
             return self._scan(node, inputs, batched)
+        if all(isinstance(variable.type, RandomType) for variable in (*node.inputs, *node.outputs)):
+            return inputs
         if any(isinstance(arg.type, RandomType) for arg in node.inputs):
             raise NotImplementedError("it draws random numbers in a way of its own")
         if isinstance(op, SpecifyShape):
