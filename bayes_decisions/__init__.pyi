@@ -56,6 +56,7 @@ from .plots.plot_cost_effectiveness import plot_cost_effectiveness as plot_cost_
 from .plots.plot_decomposition import plot_decomposition as plot_decomposition
 from .plots.plot_loss import plot_loss as plot_loss
 from .plots.plot_optimum import plot_optimum as plot_optimum
+from .plots.plot_plan import plot_plan as plot_plan
 from .plots.plot_regions import plot_regions as plot_regions
 from .plots.plot_risk import plot_risk as plot_risk
 from .plots.policy_plots import plot_decision_curve as plot_decision_curve

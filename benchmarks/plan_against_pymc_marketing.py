@@ -11,8 +11,7 @@ import pymc.dims as pmd
 import xarray as xr
 from pymc_marketing.mmm.budget_optimizer import BudgetOptimizer, MinimizeException
 
-import bayes_decisions as bd
-from benchmarks.plan_problems import budget, capped, diminishing, random_budget, s_shaped
+from benchmarks.plan_problems import budget, capped, diminishing, our_plan, random_budget, s_shaped
 
 PROBLEMS = {
     "4 channels, diminishing returns": random_budget(diminishing, 4, 200),
@@ -46,24 +45,12 @@ def their_plan(problem):
     return plan.to_numpy(), found.success
 
 
-def our_plan(problem):
-    return bd.optimize_plan(
-        problem.posterior,
-        utility=lambda p, spend: problem.response(p.top, p.half, spend),
-        var_name=["top", "half"],
-        over="channel",
-        bounds=(0, problem.total),
-        total=problem.total,
-        random_seed=0,
-    ).choice.to_numpy()
-
-
 def main():
     warnings.simplefilter("ignore")
     print("| Problem | `optimize_plan` | pymc-marketing | Short by | It reported |\n|---|---|---|---|---|")
     for name, problem in PROBLEMS.items():
         plan, success = their_plan(problem)
-        ours, theirs = problem.value(our_plan(problem)), problem.value(plan)
+        ours, theirs = problem.value(our_plan(problem).choice), problem.value(plan)
         verdict = "success" if success else "failure"
         print(f"| {name} | {ours:,.6g} | {theirs:,.6g} | {1 - theirs / ours:.2%} | {verdict} |", flush=True)
 

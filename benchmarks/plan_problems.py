@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
+import bayes_decisions as bd
+
 CHAINS, DRAWS = 4, 1000
 
 
@@ -52,3 +54,16 @@ def random_budget(response, channels, per_channel, unit=1.0):
     rng = np.random.default_rng(channels)
     top, half = rng.lognormal(0, 0.5, (2, channels)) * [[500], [200 * unit]]
     return budget(response, top, half, per_channel * channels * unit, spread=0.3)
+
+
+def our_plan(problem):
+    return bd.optimize_plan(
+        problem.posterior,
+        utility=lambda p, spend: problem.response(p.top, p.half, spend),
+        var_name=["top", "half"],
+        over="channel",
+        bounds=(0, problem.total),
+        total=problem.total,
+        random_seed=0,
+        progressbar=False,
+    )

@@ -80,12 +80,17 @@ def amounts(values: np.ndarray) -> np.ndarray:
     return np.reshape([f"{value:z,.{decimals}f}" for value in values.ravel()], values.shape)
 
 
+def signed(amount: str) -> str:
+    """A change, with a plus if it is above zero."""
+    return amount if amount[0] == "-" or not amount.strip("0.") else f"+{amount}"
+
+
 def _item_rows(record: Record, rows: pd.DataFrame) -> pd.DataFrame:
     names = {"baseline": "today", "choice": "proposed", "change": "change"}
     shown = [name for name in names if name in rows]
     table = pd.DataFrame(amounts(rows[shown].to_numpy()), rows.index, [names[name] for name in shown])
     if "change" in table:
-        table["change"] = [text if text[0] == "-" or not text.strip("0.") else f"+{text}" for text in table["change"]]
+        table["change"] = table["change"].map(signed)
     if rows["choice_mcse"].notna().any():
         errors = rows["choice_mcse"].where(rows["choice_mcse"] > 1e-6 * rows["choice"].abs().max(), 0)
         table["choice_mcse"] = [f"{error:,.0f}" if error >= 10 else f"{error:.2g}" for error in errors]

@@ -1,0 +1,71 @@
+"""`optimize_plan` against SciPy's SLSQP by hand on a NumPy loss, from as many starts."""
+
+import time
+import warnings
+
+import numpy as np
+import scipy.optimize
+
+import bayes_decisions as bd
+from bayes_decisions.decision.result import record_of
+from benchmarks.plan_problems import capped, diminishing, our_plan, random_budget, s_shaped
+
+SECONDS = 30
+PROBLEMS = {
+    "4 channels, diminishing returns": random_budget(diminishing, 4, 200),
+    "20 channels, diminishing returns": random_budget(diminishing, 20, 200),
+    "20 channels, S-shaped returns": random_budget(s_shaped, 20, 100),
+    "20 channels, capped returns": random_budget(capped, 20, 100),
+    "100 channels, diminishing returns": random_budget(diminishing, 100, 200),
+}
+
+
+def by_hand(problem, starts):
+    """The best feasible plan from the even split and random ones."""
+    size, total = problem.posterior.sizes["channel"], problem.total
+    top, half = (problem.posterior[name].to_numpy().reshape(-1, size).T.copy() for name in ("top", "half"))
+    shares = [np.full(size, 1 / size), *np.random.default_rng(0).dirichlet(np.ones(size), starts - 1)]
+    ends = [
+        scipy.optimize.minimize(
+            lambda spend: -problem.response(top, half, spend[:, None]).sum() / top.shape[1],
+            total * share,
+            method="SLSQP",
+            bounds=[(0, total)] * size,
+            constraints=scipy.optimize.LinearConstraint(np.ones(size), total, total),
+        )
+        for share in shares
+    ]
+    return min((end for end in ends if abs(end.x.sum() / total - 1) < 1e-9), key=lambda end: end.fun).x
+
+
+def timed(function, *arguments):
+    start = time.perf_counter()
+    return function(*arguments), time.perf_counter() - start
+
+
+def run(names=PROBLEMS) -> list[dict]:
+    warnings.simplefilter("ignore", bd.DecisionWarning)
+    our_plan(random_budget(diminishing, 2, 200))
+    rows = []
+    for name in names:
+        problem = PROBLEMS[name]
+        plan, seconds = timed(our_plan, problem)
+        starts = record_of(plan).fields["starts"].item()
+        theirs, before = timed(by_hand, problem, starts)
+        lead = problem.value(plan.choice) / problem.value(theirs) - 1
+        rows.append(
+            {
+                "work": f"optimize_plan, {name}, 4,000 draws",
+                "seconds": seconds,
+                "baseline": f"SLSQP by hand from {starts} starts",
+                "baseline_seconds": before,
+                "target": f"no slower, no worse a plan, under {SECONDS} s",
+                "met": bool(seconds <= min(before, SECONDS) and lead > -1e-9),
+                "note": f"our plan brings {lead:+.2g} of theirs more",
+            }
+        )
+    return rows
+
+
+if __name__ == "__main__":
+    print(*run(), sep="\n")
