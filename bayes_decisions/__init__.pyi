@@ -54,6 +54,7 @@ from .plots.information_plots import plot_evsi as plot_evsi
 from .plots.plot_calibration import plot_calibration as plot_calibration
 from .plots.plot_cost_effectiveness import plot_cost_effectiveness as plot_cost_effectiveness
 from .plots.plot_decomposition import plot_decomposition as plot_decomposition
+from .plots.plot_difference import plot_difference as plot_difference
 from .plots.plot_loss import plot_loss as plot_loss
 from .plots.plot_optimum import plot_optimum as plot_optimum
 from .plots.plot_plan import plot_plan as plot_plan

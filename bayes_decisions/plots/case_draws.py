@@ -3,17 +3,24 @@
 import functools
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from bayes_decisions.analysis.evaluation.follow_policies import follow, losses_under
 from bayes_decisions.compute.case_arrays import CaseArray, loaded
 from bayes_decisions.compute.runner import Output
+from bayes_decisions.decision.plan import Plan
 from bayes_decisions.decision.problem import LossDraws, Problem
 from bayes_decisions.decision.result import Result, problem_of, record_of
+from bayes_decisions.errors import InputError, about
+from bayes_decisions.inputs.alignment import Aligner
+from bayes_decisions.inputs.items import read_by_item
 from bayes_decisions.inputs.names import ACTION, STATE
 from bayes_decisions.losses.criteria import Atoms
 from bayes_decisions.plots.case_selection import Picked
+from bayes_decisions.stats.averages import ROUNDING
 
 _ATOM = "__atom__"
 #: Its multiples fill the unit interval evenly.
@@ -33,7 +40,7 @@ def picked_cases(picked: Picked, purpose: str) -> Problem:
     return problem_of(picked.result, purpose).isel(_window(picked.at))
 
 
-def _window(at: Mapping[Hashable, int]) -> dict[Hashable, slice]:
+def _window(at: Mapping[Hashable, Any]) -> dict[Hashable, slice]:
     return {dim: slice(int(i), int(i) + 1) for dim, i in at.items()}
 
 
@@ -48,6 +55,43 @@ def outcome_quantiles(case: Problem, outcome: CaseArray, levels: Sequence[float]
     draws = case.load()
     values, shares = pooled(Atoms(draws.take(outcome)[:, 0], draws.chances()[:, 0]), draws)
     return np.quantile(values[0], levels, weights=shares[0], method="inverted_cdf")
+
+
+def shared_weights(cases: Problem) -> np.ndarray | None:
+    """The draws' weights, which must be the same in all of these cases; None where they are equal."""
+    if not cases.joint:
+        raise InputError("Weights that vary by case give no joint posterior over the cases. Pick one with case=.")
+    weights = cases.weights()
+    return None if weights is None else weights.transpose(..., *cases.layout.sample_dims).to_numpy().ravel()
+
+
+def gain_draws(
+    picked: Picked, policy: Any, baseline: Any, reject_cost: Any, purpose: str
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Each draw's gain of `policy` over `baseline`, summed over the picked cases, and the draws' weights."""
+    if isinstance(plan := picked.result, Plan):
+        amounts = [todays_plan(plan, side) for side in (plan if policy is None else policy, baseline)]
+        cases = problem_of(plan, purpose).at(xr.Variable.concat(amounts, ACTION)).isel(_window(picked.at))
+        new, old = mean_over_cases(cases, np.arange(2)) * cases.layout.n_cases
+        return old - new, shared_weights(cases)
+    problem, arrays = follow(picked.result, {"policy": policy, "baseline": baseline}, reject_cost, purpose)
+    window = _window(picked.at)
+    cases, arrays = problem.isel(window), {name: array.isel(window) for name, array in arrays.items()}
+    weights, output = shared_weights(cases), Output(cases.layout.sample_dims, total=True)
+    return cases.run(_gains, {"gain": output}, arrays)["gain"].to_numpy().ravel(), weights
+
+
+@about("baseline")
+def todays_plan(plan: Plan, given: Any) -> xr.Variable:
+    """Other amounts for the items of a `plan`, as `optimize_plan` reads its ``baseline``."""
+    aligner = Aligner(problem_of(plan, "A baseline other than the plan's own").layout)
+    amounts = read_by_item(given.choice if isinstance(given, Plan) else given, "baseline", aligner, plan.over)
+    return amounts.set_dims(plan.choice.sizes)
+
+
+def _gains(draws: LossDraws, position: np.ndarray, charge: np.ndarray) -> dict[str, np.ndarray]:
+    new, old = losses_under(draws, position, charge).swapaxes(0, 1)
+    return {"gain": np.where(abs(old - new) > ROUNDING * abs(old), old - new, 0)}
 
 
 def mean_over_cases(cases: Problem, shown: np.ndarray) -> np.ndarray:

@@ -15,18 +15,23 @@ from bayes_decisions.decision.result import Decision, Result, record_of
 from bayes_decisions.decision.tables import case_index
 from bayes_decisions.errors import InputError, listing, suggestion
 from bayes_decisions.inputs.names import ACTION
+from bayes_decisions.plots.allocation import ALLOCATION, as_decision, is_allocation
 from bayes_decisions.plots.wording import counted, label_text
 
 
 def computed(result: Any, name: str = "result") -> Result:
-    """A Decision or an Optimum, in memory."""
+    """A Decision, an Optimum or the plan of `allocate`, in memory."""
+    if is_allocation(result):
+        return as_decision(result)
     if not isinstance(result, Result):
         raise InputError(f"{name} must be what decide or optimize returns; got {type(result).__name__}.")
     return result.compute()
 
 
 def finite(decision: Any) -> Decision:
-    """A Decision, in memory."""
+    """A Decision or the plan of `allocate`, in memory."""
+    if is_allocation(decision):
+        return as_decision(decision)
     if not isinstance(decision, Decision):
         hint = " For an Optimum, use plot_optimum." if isinstance(decision, Result) else ""
         raise InputError(f"decision must be what decide returns; got {type(decision).__name__}.{hint}")
@@ -59,6 +64,16 @@ class Picked:
     def word(self) -> str:
         """``"loss"`` or ``"utility"``."""
         return self.record.description.given_as
+
+    @property
+    def allocated(self) -> bool:
+        """Whether the choices are those of `allocate`, and so need not be the best actions."""
+        return self.record.kind == ALLOCATION
+
+    @property
+    def reject_name(self) -> str:
+        """What a legend calls the loss of rejecting."""
+        return "Rejecting" if getattr(self.result.reject, "fee", None) is None else "Asking the expert, with the fee"
 
     @cached_property
     def like(self) -> xr.DataArray:
@@ -125,13 +140,21 @@ def _positions(data: Any, dims: Sequence[Hashable], main: Sequence[Hashable], ca
 
 def select(data: Any, dims: Sequence[Hashable], case: Any, *, whole: bool = True) -> tuple[Any, str]:
     """An analysis where `case` says along its case and sweep `dims`, which it must fix if `whole`, and a title."""
+    at, title = fixed_case(data, dims, case, whole=whole)
+    return data.isel(at), title
+
+
+def fixed_case(
+    data: Any, dims: Sequence[Hashable], case: Any, *, whole: bool = True
+) -> tuple[dict[Hashable, int], str]:
+    """As `select`, with the positions in the place of the data."""
     at = _positions(data, dims, dims, case)
     if whole and (left := [dim for dim in dims if dim not in at]):
         raise InputError(
             f"This plot shows one case, and the result varies along {listing(left)}. Fix each with "
             f"case={{dim: label}}; the labels of {left[0]!r} are {listing(data.get_index(left[0]))}."
         )
-    return data.isel(at), ", ".join(_fixed(data, at))
+    return at, ", ".join(_fixed(data, at))
 
 
 def _fixed(data: Any, at: Mapping[Hashable, int]) -> list[str]:

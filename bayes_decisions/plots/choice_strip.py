@@ -1,4 +1,4 @@
-"""Drawing which action is chosen where. A choice is an action's position, or `REJECTED`."""
+"""Drawing which action is chosen where. A choice is an action's position among those shown, `OTHER` or `REJECTED`."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +9,9 @@ from bayes_decisions.plots import canvas
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-REJECTED = -1
+REJECTED, OTHER = -1, -2
+#: What a legend calls them.
+NAMES = {REJECTED: "Rejected", OTHER: "Another action"}
 
 
 def cell_edges(centres: np.ndarray) -> np.ndarray:
@@ -28,7 +30,7 @@ def fill(position: int) -> dict[str, Any]:
     """The style of a choice's area."""
     if position == REJECTED:
         return {"facecolor": (canvas.GREY, 0.15), "edgecolor": canvas.GREY, "hatch": "///", "linewidth": 0}
-    return {"facecolor": (canvas.look(position).colour, 0.45), "linewidth": 0}
+    return {"facecolor": (canvas.GREY if position == OTHER else canvas.look(position).colour, 0.45), "linewidth": 0}
 
 
 def stamp(ax: "Axes", x: Any, y: Any, position: int, **options: Any) -> Any:
@@ -50,10 +52,10 @@ def choice_strip(
         return [(edges[start], edges[stop] - edges[start]) for start, stop in runs(inside)]
 
     for position in np.unique(choice):
-        found, label = spans(choice == position), "Rejected" if position == REJECTED else None
+        found, label = spans(choice == position), NAMES.get(position)
         ax.broken_barh(found, (0, 0.07), label=label, gid=f"choice {position}", **fill(position), **strip)
         wide = [start + width / 2 for start, width in found if width > np.ptp(edges) / 50]
-        if position != REJECTED:
+        if position >= 0:
             stamp(ax, wide, [0.035] * len(wide), position, **strip)
     if unsure is not None and unsure.any():
         ax.broken_barh(spans(unsure), (0.078, 0.014), color=canvas.ink(), linewidth=0, label=doubt, **strip)
@@ -61,3 +63,18 @@ def choice_strip(
     ax.set_yticks([tick for tick in ax.get_yticks() if low <= tick <= high])
     place: dict[str, Any] = {"xycoords": "axes fraction", "xytext": (-4, 0), "textcoords": "offset points"}
     ax.annotate("Choice", (0, 0.035), ha="right", va="center", fontsize="small", **place)
+
+
+def chosen_amounts(ax: "Axes", x: np.ndarray, amounts: np.ndarray, rejected: np.ndarray) -> None:
+    """The chosen number (x, case) along `x`: for several cases their median, in the band that holds them all."""
+    acted, kept = np.ma.masked_array(amounts, rejected), ~rejected.all(axis=1)
+    middle, low, high = (np.ma.filled(of(acted, axis=1), np.nan) for of in (np.ma.median, np.ma.min, np.ma.max))
+    several = amounts.shape[1] > 1
+    canvas.curve(
+        ax, x, middle, np.column_stack([low, high]) if several else None, 0, "Median choice" if several else "Choice"
+    )
+    if several:
+        canvas.band_key(ax, "From the least to the largest")
+    for n, (start, stop) in enumerate(runs(~kept)):
+        ax.axvspan(*cell_edges(x)[[start, stop]], label=None if n else NAMES[REJECTED], **fill(REJECTED))
+    canvas.annotate(ax, y="Chosen action")

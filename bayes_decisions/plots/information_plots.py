@@ -9,6 +9,7 @@ import xarray as xr
 from bayes_decisions.inputs.checks import check_number
 from bayes_decisions.plots import canvas
 from bayes_decisions.plots.case_selection import check_result, select
+from bayes_decisions.plots.wording import joined
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -54,7 +55,7 @@ def plot_evppi(values: xr.Dataset, *, case: Any = None, most: int = 20, ax: "Axe
     if evpi >= 1000:
         ax.xaxis.set_major_formatter("{x:,.0f}")
     shown = [f"the largest {len(order)} of {len(worth):,} groups"] * (len(order) < len(worth))
-    canvas.annotate(ax, x=f"Value of learning it (EVPPI){whose}", title=", ".join(filter(None, [title, *shown])))
+    canvas.annotate(ax, x=f"Value of learning it (EVPPI){whose}", title=joined(title, *shown))
     canvas.legend(ax, below=True)
     return ax
 
@@ -100,7 +101,7 @@ def plot_evsi(values: xr.Dataset, *, case: Any = None, ax: "Axes | None" = None)
         if cost.any():
             canvas.highlight(ax, size, float(values["best_net"]), f"Best size: {size:,}")
     else:
-        title = ", ".join(filter(None, [title, "no study pays"]))
+        title = joined(title, "no study pays")
     if x[0] > 0 and x[-1] > 30 * x[0]:
         ax.set_xscale("log")
         ax.tick_params(axis="x", which="minor", labelbottom=False)

@@ -51,12 +51,19 @@ def safe_roundings(optimum: Optimum, rows: Iterable[int]) -> dict[int, float]:
 
     Someone will act on the rounded figure. It gets more digits until it lies within the bounds and its score is
     within the Monte Carlo error of the optimum's, which matters next to a jump in the loss. A saved result cannot
-    try a rounded amount, so its optimum stays as it is.
+    try an amount, so it keeps one more digit, and all of them where the optimum may sit at a jump: where it does not
+    move with the draws, or lies right beside a round number.
     """
     every = Picked(optimum, {})
     best, error, low, high = (every.flat(name) for name in ("best", "choice_mcse", "lower_bound", "upper_bound"))
     found = {int(row): float(best[row]) for row in rows}
-    if optimum.integer or not has_draws(optimum):
+    if optimum.integer:
+        return found
+    if not has_draws(optimum):
+        for row, exact in found.items():
+            tried = round(exact, 1 - amount_place(exact, error[row]))
+            if min(error[row], abs(tried - exact)) > 1e-6 * abs(exact) and low[row] <= tried <= high[row]:
+                found[row] = tried
         return found
     for row, case in zip(list(found), single_cases(optimum, found, "Rounding"), strict=True):
         exact, first = found[row], amount_place(best[row], error[row])

@@ -8,7 +8,7 @@ import xarray as xr
 from bayes_decisions.decision.tables import case_index
 from bayes_decisions.plots import canvas
 from bayes_decisions.plots.case_selection import check_result, select
-from bayes_decisions.plots.wording import counted
+from bayes_decisions.plots.wording import counted, joined
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -67,7 +67,7 @@ def plot_decomposition(parts: xr.Dataset, *, case: Any = None, ax: "Axes | None"
             ax.stairs(top, edges, baseline=base, fill=True, **_style(key, part.sum(), values.sum()))
             base = top
         ax.set(xlim=(0, total.size), ylim=(0, 1.05 * base.max() or 1))
-        title = ", ".join(filter(None, [title, counted(total.size)]))
+        title = joined(title, counted(total.size))
         canvas.annotate(ax, x="Cases, ranked by their total", y="Expected squared error", title=title)
     canvas.legend(ax, below=True)
     return ax

@@ -7,17 +7,21 @@ import numpy as np
 from bayes_decisions.decision.result import Result, has_draws
 from bayes_decisions.errors import InputError
 from bayes_decisions.plots import canvas
-from bayes_decisions.plots.case_draws import atoms_by_case, mean_over_cases, picked_cases, pooled
-from bayes_decisions.plots.case_selection import Picked, computed, only_cases, pick
+from bayes_decisions.plots.case_draws import atoms_by_case, mean_over_cases, picked_cases, pooled, shared_weights
+from bayes_decisions.plots.case_selection import Picked, computed, only_cases, pick, spaced
+from bayes_decisions.plots.many_actions import amounts, best_few, few_note, ranked
 from bayes_decisions.plots.plot_risk import action_labels, rejection_note
-from bayes_decisions.plots.wording import chance, interval_label, label_text
+from bayes_decisions.plots.wording import chance, interval_label, joined, label_text
 from bayes_decisions.stats.averages import resample
+from bayes_decisions.stats.intervals import Interval
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 #: Up to this many distinct losses are drawn as spikes, not as a histogram.
 _SPIKES = 30
+#: Numeric actions that a curve runs through.
+_POINTS = 41
 
 
 def plot_loss(result: Result, *, case: Any = None, draws_of: str | None = None, ax: "Axes | None" = None) -> "Axes":
@@ -27,11 +31,15 @@ def plot_loss(result: Result, *, case: Any = None, draws_of: str | None = None, 
     the decision, and if every case got the same action. Each row has its own vertical scale. A histogram leaves
     out tails of under 0.5% that lie far from the rest; the means and intervals count them.
 
-    It needs the draws. A saved result keeps only those of the mean over its cases under the decision.
+    More than 15 actions are drawn as a curve if they are numbers: the mean, in bands for the interval and for the
+    middle half. Otherwise the best 8 are drawn.
+
+    It needs the draws. A saved result, and the plan from `allocate`, keep only those of the mean over their cases
+    under their own choices.
 
     Parameters
     ----------
-    result : Decision or Optimum
+    result : Decision, Optimum or Dataset
     case : label or mapping, optional
         One case's label, or ``{dim: label}``. Every sweep dim must be fixed.
     draws_of : {"risk", "loss"}, optional
@@ -58,18 +66,29 @@ def plot_loss(result: Result, *, case: Any = None, draws_of: str | None = None, 
         why = "each draw is one outcome" if own else "there are no draws"
         raise InputError(f"draws_of='risk' needs draws of the parameters, but here {why}. Leave it out.")
     name = f"Expected {picked.word}" if draws_of == "risk" else f"{picked.word.capitalize()} that may occur"
-    shown = np.arange(len(picked.actions))
-    if picked.like.size == 1:
-        labels, rows = action_labels(picked), _rows_of_case(picked, shown, draws_of != own)
-        best = int(picked.flat("position")[0])
+    # Without draws there is one row, that of the result's own choices.
+    alone = not has_draws(result) and draws_of == own and picked.like.size == picked.record.n_cases
+    numbers, shown = None if alone else amounts(picked), best_few(picked)
+    if numbers is not None:
+        order = np.argsort(numbers)
+        shown = order[np.isin(order, [*order[spaced(len(order), _POINTS)], ranked(picked)[0]])]
+    if picked.like.size == 1 and not alone:
+        labels, rows = action_labels(picked, shown), _rows_of_case(picked, shown, draws_of != own)
+        best = shown.tolist().index(picked.flat("position")[0])
     else:
-        shown = shown[: len(shown) * (picked.record.finite and has_draws(result))]
+        shown = shown[: len(shown) * (picked.record.finite and not alone)]
         labels = _policy_labels(picked, shown)
         rows = (_rows_over_cases if draws_of == own else _rows_of_any_case)(picked, shown)
         best, name = 0, f"{name}, mean over the cases" if draws_of == own else f"{name} in a case taken at random"
-    ax = _distributions(ax, picked, labels, rows, best, draws_of)
-    canvas.annotate(ax, x=name, title=picked.title() + rejection_note(picked))
-    canvas.legend(ax, below=True)
+    interval = interval_label(picked.record.rules.interval.attrs | {"draws_of": draws_of})
+    title = picked.title() + rejection_note(picked)
+    if numbers is None:
+        ax = _distributions(ax, picked, labels, rows, best, interval)
+        canvas.annotate(ax, x=name, title=joined(title, few_note(picked, shown)))
+    else:
+        ax = _fan(ax, picked, numbers[shown], labels, rows, best, interval)
+        canvas.annotate(ax, x="Action" + ", the same in every case" * (picked.like.size > 1), y=name, title=title)
+    canvas.legend(ax, below=numbers is None)
     return ax
 
 
@@ -100,9 +119,7 @@ def _rows_over_cases(picked: Picked, shown: np.ndarray) -> list[Row]:
     means = [result.overall_risk.isel(picked.at, missing_dims="ignore").to_numpy().ravel()]
     if len(shown):
         cases = picked_cases(picked, "plot_loss")
-        weights = cases.weights()
-        shared = None if weights is None else weights.transpose(..., *result.sample_dims).to_numpy().reshape(1, -1)
-        means += list(resample(mean_over_cases(cases, shown), shared))
+        means += list(resample(mean_over_cases(cases, shown), shared_weights(cases)))
     return [(values, None) if np.isfinite(values).all() else None for values in means]
 
 
@@ -117,11 +134,14 @@ def _rows_of_any_case(picked: Picked, shown: np.ndarray) -> list[Row]:
 def _policy_labels(picked: Picked, shown: np.ndarray) -> list[Any]:
     partial = picked.flat("rejected").any() and picked.reject_risk() is None
     always = [f"Always {label_text(picked.actions[i])}" for i in shown]
-    return ["The decision" + ", without its rejected cases" * int(partial), *always]
+    return [
+        ("The plan" if picked.allocated else "The decision") + ", without its rejected cases" * int(partial),
+        *always,
+    ]
 
 
 def _distributions(
-    ax: "Axes | None", picked: Picked, labels: list[Any], rows: list[Row], best: int, draws_of: str
+    ax: "Axes | None", picked: Picked, labels: list[Any], rows: list[Row], best: int, interval: str
 ) -> "Axes":
     single = picked.like.size == 1
     notes = [
@@ -135,16 +155,38 @@ def _distributions(
         (losses, shares), base = row, i + 0.3
         bounds = picked.record.bounds_as_given(picked.record.rules.interval.of(losses, shares))
         values = picked.record.as_given(losses)
-        _shape(ax, values, np.full(len(values), 1 / len(values)) if shares is None else shares, base, int(i == best))
+        distribution(
+            ax, values, np.full(len(values), 1 / len(values)) if shares is None else shares, base, int(i == best)
+        )
         ax.hlines(base + 0.08, *bounds, color=canvas.ink(), linewidth=1.5)
         ax.plot(np.average(values, weights=shares), base + 0.08, "o", color=canvas.ink(), markersize=4)
     ax.plot([], [], "o", color=canvas.ink(), markersize=4, label="Mean")
-    name = interval_label(picked.record.rules.interval.attrs | {"draws_of": draws_of})
-    ax.plot([], [], color=canvas.ink(), label=canvas.literal(name))
+    ax.plot([], [], color=canvas.ink(), label=canvas.literal(interval))
     return ax
 
 
-def _shape(ax: "Axes", values: np.ndarray, shares: np.ndarray, base: float, position: int) -> None:
+def _fan(
+    ax: "Axes | None", picked: Picked, x: np.ndarray, labels: list[Any], rows: list[Row], best: int, interval: str
+) -> "Axes":
+    """The mean and two bands against numeric actions, whose `rows` follow that of the decision if there is one."""
+    record, found = picked.record, np.full((len(rows), 5), np.nan)
+    for i, row in enumerate(rows):
+        if row is not None:
+            bounds = (record.bounds_as_given(kind.of(*row)) for kind in (record.rules.interval, Interval(0.5)))
+            found[i] = record.as_given(np.average(row[0], weights=row[1])), *np.concatenate(list(bounds))
+    ax, own = canvas.line_axes(ax, []), found[-len(x) :]
+    canvas.curve(ax, x, own[:, 0], own[:, 1:3], 0, "Mean")
+    ax.lines[-1].set_marker("")
+    canvas.band_key(ax, interval)
+    ax.fill_between(x, own[:, 3], own[:, 4], color=canvas.look(0).colour, alpha=0.3, linewidth=0, label="Middle half")
+    if len(rows) == len(x):
+        canvas.highlight(ax, x[best], own[best, 0], f"Best action: {label_text(labels[best])}")
+    else:
+        ax.axhline(found[0, 0], color=canvas.look(1).colour, linestyle="--", label=canvas.entry(labels[0]))
+    return ax
+
+
+def distribution(ax: "Axes", values: np.ndarray, shares: np.ndarray, base: float, position: int) -> None:
     """A distribution standing on the line y = `base`: spikes for a few distinct values, else a histogram."""
     colour = canvas.look(position).colour
     distinct, inverse = np.unique(values[shares > 0], return_inverse=True)

@@ -1,5 +1,6 @@
 """The risk against a continuous action."""
 
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,14 +13,17 @@ from bayes_decisions.errors import InputError
 from bayes_decisions.inputs.checks import check_finite, check_numeric
 from bayes_decisions.plots import canvas
 from bayes_decisions.plots.case_draws import single_cases
-from bayes_decisions.plots.case_selection import pick, spaced
+from bayes_decisions.plots.case_selection import Picked, pick, spaced
 from bayes_decisions.plots.other_amounts import amounts_to_try, risk_curve, safe_roundings
-from bayes_decisions.plots.wording import as_typed, label_text
+from bayes_decisions.plots.wording import as_typed, joined, label_text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _CURVES, _POINTS = 5, 101
+CURVE_FIELDS = ("risk", "interval", "score")
+#: Ascending amounts, and those of `CURVE_FIELDS` that the result has, at each.
+Curve = tuple[np.ndarray, Mapping[str, np.ndarray]]
 
 
 def plot_optimum(optimum: Optimum, *, case: Any = None, actions: Any = None, ax: "Axes | None" = None) -> "Axes":
@@ -49,47 +53,61 @@ def plot_optimum(optimum: Optimum, *, case: Any = None, actions: Any = None, ax:
         raise InputError(f"optimum must be what optimize returns; got {type(optimum).__name__}.")
     optimum = optimum.compute()
     picked, given = pick(optimum, case), None if actions is None else _read_actions(actions)
-    best, scored = picked.flat("best"), optimum.criterion is not None
+
+    def curve(row: int) -> Curve:
+        if given is None and not has_draws(optimum):
+            every = Picked(optimum, {})
+            return every.flat("best")[[row]], {
+                key: every.flat(key)[[row]] for key in CURVE_FIELDS if key in every.record.fields
+            }
+        (one,) = single_cases(optimum, [row], "plot_optimum with actions=")
+        x = amounts_to_try(optimum, one, row, _POINTS) if given is None else given
+        return x, risk_curve(optimum, one, x)
+
+    def name(rows: np.ndarray) -> str:
+        text = "Optimum" if len(rows) > 1 else f"Optimum: {as_typed(safe_roundings(optimum, rows)[rows[0]])}"
+        return text + ", on a bound" * bool(Picked(optimum, {}).flat("at_bound")[rows].all())
+
+    return risk_curves(ax, picked, curve, name, "" if has_draws(optimum) else "no curve: a saved result has no draws")
+
+
+def risk_curves(
+    ax: "Axes | None", picked: Picked, curve: Callable[[int], Curve], name: Callable[[np.ndarray], str], note: str = ""
+) -> "Axes":
+    """The `curve` of a few rows of a result, with a ring round their best amounts, which the legend calls `name`."""
+    record, best, criterion = picked.record, picked.flat("best").astype(float), picked.result.criterion
+    key, word = "risk" if criterion is None else "score", f"Expected {picked.word}"
     shown = np.sort(np.argsort(best, kind="stable")[spaced(len(best), _CURVES)])
-    rows, word = picked.rows[shown], f"Expected {picked.word}"
-    names = (
-        [label_text(label) for label in case_index(picked.like, shown)]
-        if len(best) > 1
-        else ["Score" if scored else word]
-    )
-    if len(best) > 1 and case_index(picked.like, shown).dtype.kind in "iuf":
-        names = [f"{picked.like.dims[0]} = {name}" for name in names]
+    rows, index = picked.rows[shown], case_index(picked.like, shown)
+    names = [word if criterion is None else "Score"]
+    if len(best) > 1:
+        names = [f"{picked.like.dims[0]} = " * (index.dtype.kind in "iuf") + label_text(label) for label in index]
+
+    def as_given(values: np.ndarray) -> Any:
+        return record.as_given(np.where(np.isfinite(values), values, np.nan))
+
     ax = canvas.line_axes(ax, names)
-    curves = has_draws(optimum) or given is not None
-    cases = single_cases(optimum, rows, "plot_optimum with actions=") if curves else []
-    for n, (row, name) in enumerate(zip(rows, names, strict=True)):
-        if curves:
-            x = amounts_to_try(optimum, cases[n], row, _POINTS) if given is None else given
-            found = risk_curve(optimum, cases[n], x)
-        else:
-            x = best[shown[[n]]]
-            found = {key: picked.flat(key)[shown[[n]]] for key in ("score" if scored else "risk", "interval")}
-        y = picked.record.as_given(
-            np.where(np.isfinite(found["score"]), found["score"], np.nan) if scored else found["risk"]
-        )
-        canvas.curve(ax, x, y, None if scored else picked.record.bounds_as_given(found["interval"]), n, name)
-        if len(rows) == 1 and curves:  # Markers then stand for the whole numbers, if there is room for each.
-            ax.lines[-1].set(marker="o" if optimum.integer and len(x) <= 40 else "", markevery=None)
-    if optimum.sample_dims and not scored:
-        canvas.band_key(ax, picked.record.interval_name)
-    label = "Optimum" if len(rows) > 1 else f"Optimum: {as_typed(safe_roundings(optimum, rows)[rows[0]])}"
-    least = picked.flat("score" if scored else "risk")[shown]
-    least = picked.record.as_given(np.where(np.isfinite(least), least, np.nan))
-    canvas.highlight(ax, best[shown], least, label + ", on a bound" * bool(picked.flat("at_bound")[shown].all()))
+    for n, row in enumerate(rows):
+        x, found = curve(row)
+        bounds = record.bounds_as_given(found["interval"]) if criterion is None else None
+        canvas.curve(ax, x, as_given(found[key]), bounds, n, names[n])
+        if len(rows) == 1:  # Markers then stand for the amounts that are open, if there is room for each.
+            listed = record.finite or getattr(picked.result, "integer", False)
+            ax.lines[-1].set(marker="o" if listed and len(x) <= 40 else "", markevery=None)
+    if record.description.sample_dims and criterion is None:
+        canvas.band_key(ax, record.interval_name)
+    canvas.highlight(ax, best[shown], as_given(picked.flat(record.of_best(key))[shown]), name(rows))
     if (cost := picked.reject_risk()) is not None and np.ptp(cost[shown]) == 0:
-        ax.axhline(
-            picked.record.as_given(cost[shown[0]]), color=canvas.ink(), linestyle=":", linewidth=1, label="Rejecting"
-        )
-    title = picked.title() + f" ({len(rows)} drawn)" * (len(rows) < len(best))
-    title += "" if curves else " (no curve: a saved result has no draws)"
-    canvas.annotate(ax, x="Action", y=f"Score under {optimum.criterion!r}" if scored else word, title=title)
+        ax.axhline(as_given(cost[shown[0]]), color=canvas.ink(), linestyle=":", linewidth=1, label=picked.reject_name)
+    title = joined(picked.title() + f" ({len(rows)} drawn)" * (len(rows) < len(best)), note)
+    canvas.annotate(ax, x="Action", y=word if criterion is None else score_label(picked), title=title)
     canvas.legend(ax)
     return ax
+
+
+def score_label(picked: Picked) -> str:
+    """What an axis calls a criterion's score, which is drawn in the terms given."""
+    return f"Score under {picked.result.criterion!r}" + ", as a utility" * picked.record.is_utility
 
 
 def _read_actions(actions: Any) -> np.ndarray:

@@ -17,8 +17,18 @@ from bayes_decisions.inputs.alignment import align, lay_out
 from bayes_decisions.inputs.checks import check_finite, check_number, check_numeric
 from bayes_decisions.plots import canvas
 from bayes_decisions.plots.case_selection import Picked, finite, pick
-from bayes_decisions.plots.choice_strip import REJECTED, cell_edges, choice_strip, fill, runs
-from bayes_decisions.plots.wording import label_text
+from bayes_decisions.plots.choice_strip import (
+    NAMES,
+    OTHER,
+    REJECTED,
+    cell_edges,
+    choice_strip,
+    chosen_amounts,
+    fill,
+    runs,
+)
+from bayes_decisions.plots.many_actions import amounts, best_few, choices_among, few_note
+from bayes_decisions.plots.wording import joined, label_text
 from bayes_decisions.stats.averages import ROUNDING
 
 if TYPE_CHECKING:
@@ -42,10 +52,13 @@ def plot_regions(
     Between grid points the risks are taken as straight lines. Where a rule other than the least risk or reject cost
     makes a choice, each case fills its own cell.
 
+    Of more than 15 actions that are numbers, the chosen one is drawn as a curve, or as a colour scale. Of others, the
+    8 that are chosen most often are named.
+
     Parameters
     ----------
-    decision : Decision
-        Made for new rows that cover the features, such as a grid.
+    decision : Decision or Dataset
+        Made for new rows that cover the features, such as a grid; or the plan from `allocate`.
     x, y : array, Series, DataArray or name
         A feature's value in each case, or the name of a dim or coordinate of the decision.
     sure : float, optional
@@ -71,18 +84,49 @@ def plot_regions(
     level = (1 + decision.ci_prob) / 2 if sure is None else check_number(sure, "sure", 0, 1)
     features = [_feature(picked, value, name) for name, value in (("x", x), ("y", y)) if name == "x" or y is not None]
     _check_distinct(picked, [dim for _, _, dims in features for dim in dims])
-    choice = np.where(picked.flat("rejected"), REJECTED, picked.flat("position"))
-    votes = _votes(picked)
-    ax = canvas.line_axes(ax, decision.actions)
-    doubt = canvas.entry(f"Unsure: best in under {100 * level:.4g}% of the draws")
-    if y is None:
-        _along_one(ax, picked, features[0][0], choice, votes < level, doubt)
+    places, shown, numbers = [values for values, _, _ in features], best_few(picked), amounts(picked)
+    ax = canvas.line_axes(ax, [decision.actions[i] for i in shown])
+    title = picked.title() if picked.at else ""
+    canvas.annotate(ax, x=features[0][1], y=f"Expected {picked.word}" if y is None else features[1][1])
+    if numbers is not None:
+        _amounts(ax, places, numbers[picked.flat("position")], picked.flat("rejected"))
     else:
-        _over_two(ax, picked, features[0][0], features[1][0], choice, votes, level, doubt)
-    vertical = f"Expected {picked.word}" if y is None else features[1][1]
-    canvas.annotate(ax, x=features[0][1], y=vertical, title=Picked(decision, picked.at).title() if picked.at else "")
-    canvas.legend(ax)
+        title, votes = joined(title, few_note(picked, shown)), _votes(picked)
+        doubt = canvas.entry(f"Unsure: best in under {100 * level:.4g}% of the draws")
+        if y is None:
+            _along_one(ax, picked, shown, places[0], votes < level, doubt)
+        else:
+            _over_two(ax, picked, shown, places[0], places[1], votes, level, doubt)
+    canvas.annotate(ax, title=title)
+    canvas.legend(ax, below=numbers is not None and y is not None)
     return ax
+
+
+def _amounts(ax: "Axes", places: list[np.ndarray], chosen: np.ndarray, rejected: np.ndarray) -> None:
+    """The chosen number as a curve over one feature, or in colour over two."""
+    if len(places) == 1:
+        order = np.argsort(places[0], kind="stable")
+        chosen_amounts(ax, places[0][order], chosen[order, None], rejected[order, None])
+        return
+    x, y = places
+    colours: Any
+    if (grid := _grid(x, y)) is None:
+        colours = ax.scatter(x[~rejected], y[~rejected], c=chosen[~rejected], s=16)
+    else:
+        xs, ys, order = grid
+        cells = np.where(rejected, np.nan, chosen)[order].reshape(len(ys), len(xs))
+        colours = ax.pcolormesh(cell_edges(xs), cell_edges(ys), cells, zorder=_LAYER)
+    if rejected.any():
+        ax.plot(x[rejected], y[rejected], "x", color=canvas.ink(), markersize=3, label=NAMES[REJECTED])
+    ax.figure.colorbar(colours, ax=ax, label="Chosen action")
+
+
+def _grid(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+    """If the cases form a full grid: its columns, its rows, and the order of the cases row by row."""
+    (xs, column), (ys, row) = np.unique(x, return_inverse=True), np.unique(y, return_inverse=True)
+    cells = row * len(xs) + column
+    full = min(len(xs), len(ys)) > 1 and len(xs) * len(ys) == len(cells) == len(np.unique(cells))
+    return (xs, ys, np.argsort(cells)) if full else None
 
 
 def _votes(picked: Picked) -> np.ndarray:
@@ -139,41 +183,39 @@ def _check_distinct(picked: Picked, drawn: list[Hashable]) -> None:
             )
 
 
-def _along_one(ax: "Axes", picked: Picked, x: np.ndarray, choice: np.ndarray, unsure: np.ndarray, doubt: str) -> None:
-    decision, order = picked.result, np.argsort(x, kind="stable")
-    x, choice, unsure = x[order], choice[order], unsure[order]
-    risk = picked.record.as_given(picked.flat("risk")[order])
-    bounds = picked.record.bounds_as_given(picked.flat("interval")[order])
-    for i, action in enumerate(picked.actions):
-        canvas.curve(ax, x, risk[:, i], bounds[:, i], i, action)
-    if decision.sample_dims:
-        canvas.band_key(ax, picked.record.interval_name)
+def _along_one(ax: "Axes", picked: Picked, shown: np.ndarray, x: np.ndarray, unsure: np.ndarray, doubt: str) -> None:
+    record, order = picked.record, np.argsort(x, kind="stable")
+    risk, bounds = record.as_given(picked.flat("risk")[order]), record.bounds_as_given(picked.flat("interval")[order])
+    for n, i in enumerate(shown):
+        canvas.curve(ax, x[order], risk[:, i], bounds[:, i], n, picked.actions[i])
+        if picked.allocated:  # It knows an action's risk only where it is taken.
+            ax.lines[-1].set(linestyle="", markevery=None, markersize=3)
+    if np.isfinite(bounds).any():
+        canvas.band_key(ax, record.interval_name)
     if (cost := picked.reject_risk()) is not None:
-        ax.plot(
-            x, picked.record.as_given(cost[order]), color=canvas.ink(), linestyle=":", linewidth=1, label="Rejecting"
-        )
-    choice_strip(ax, cell_edges(x), choice, unsure, doubt)
+        style: dict[str, Any] = {"color": canvas.ink(), "linestyle": ":", "linewidth": 1}
+        ax.plot(x[order], record.as_given(cost[order]), label=picked.reject_name, **style)
+    choice_strip(ax, cell_edges(x[order]), choices_among(picked, shown)[order], unsure[order], doubt)
 
 
 def _over_two(
     ax: "Axes",
     picked: Picked,
+    shown: np.ndarray,
     x: np.ndarray,
     y: np.ndarray,
-    choice: np.ndarray,
     votes: np.ndarray,
     level: float,
     doubt: str,
 ) -> None:
-    (xs, column), (ys, row) = np.unique(x, return_inverse=True), np.unique(y, return_inverse=True)
-    cells, actions = row * len(xs) + column, picked.actions
-    if min(len(xs), len(ys)) < 2 or not len(xs) * len(ys) == len(cells) == len(np.unique(cells)):
-        names = {i: canvas.entry(action) for i, action in enumerate(actions)} | {REJECTED: "Rejected"}
+    choice, actions = choices_among(picked, shown), [picked.actions[i] for i in shown]
+    if (grid := _grid(x, y)) is None:
+        names = {i: canvas.entry(action) for i, action in enumerate(actions)} | NAMES
         _as_points(ax, x, y, choice, votes < level, {i: name for i, name in names.items() if i in choice}, doubt)
         return
+    xs, ys, order = grid
     choice, votes, scores = (
-        values[np.argsort(cells)].reshape(len(ys), len(xs), *values.shape[1:])
-        for values in (choice, votes, _scores(picked))
+        values[order].reshape(len(ys), len(xs), *values.shape[1:]) for values in (choice, votes, _scores(picked, shown))
     )
     _regions(ax, *_smoothed(xs, ys, choice, scores, len(actions)), actions)
     if (votes < level).any():
@@ -188,9 +230,9 @@ def _over_two(
     ax.grid(False)
 
 
-def _scores(picked: Picked) -> np.ndarray:
+def _scores(picked: Picked, shown: np.ndarray) -> np.ndarray:
     """What the options are compared by (case, option). Rejecting at a cost is the last."""
-    scores, cost = picked.flat("risk" if picked.result.criterion is None else "score"), picked.reject_risk()
+    scores, cost = picked.flat("risk" if picked.result.criterion is None else "score")[:, shown], picked.reject_risk()
     return scores if cost is None else np.column_stack([scores, cost])
 
 
@@ -198,6 +240,8 @@ def _smoothed(
     xs: np.ndarray, ys: np.ndarray, choice: np.ndarray, scores: np.ndarray, n_actions: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A finer grid and the choice on it, if the least score is what chooses; else the same grid."""
+    if (choice == OTHER).any():
+        return xs, ys, choice
     taken = np.take_along_axis(scores, choice[..., None], axis=-1)[..., 0]
     free_rejection = (choice == REJECTED).any() and scores.shape[-1] == n_actions
     if free_rejection or not np.isfinite(scores).all() or (taken > scores.min(axis=-1) + 1e-9 * abs(taken)).any():
@@ -216,14 +260,14 @@ def _smoothed(
 def _regions(ax: "Axes", xs: np.ndarray, ys: np.ndarray, choice: np.ndarray, actions: list[Any]) -> None:
     """Fill and name the regions: by their action, or by a letter where the names are long."""
     across, up = cell_edges(xs), cell_edges(ys)
-    names = {i: label_text(actions[i]) for i in np.unique(choice) if i != REJECTED}
+    names = {i: label_text(actions[i]) for i in np.unique(choice) if i >= 0}
     lettered = any(len(name) > _SHORT for name in names.values())
     for n, (position, name) in enumerate(names.items()):
         mark = chr(ord("A") + n % 26) * (1 + n // 26) if lettered else name
         _area(ax, across, up, choice, position, f"{mark}: {name}" if lettered else name)
         _name_parts(ax, across, up, choice == position, mark)
-    if (choice == REJECTED).any():
-        _area(ax, across, up, choice, REJECTED, "Rejected")
+    for position in NAMES.keys() & np.unique(choice).tolist():
+        _area(ax, across, up, choice, position, NAMES[position])
     _borders(ax, across, up, choice)
 
 
@@ -273,7 +317,8 @@ def _as_points(
 ) -> None:
     size = float(np.clip(120 / np.sqrt(len(x)), 2.5, 7))
     for position, name in names.items():
-        style = canvas.Look(canvas.ink(), "x", "") if position == REJECTED else canvas.look(position)
+        special = {REJECTED: canvas.Look(canvas.ink(), "x", ""), OTHER: canvas.Look(canvas.GREY, ".", "")}
+        style = special.get(position) or canvas.look(position)
         dots: dict[str, Any] = {"linestyle": "", "marker": style.marker, "color": style.colour, "markeredgewidth": 0.6}
         ax.plot([], [], label=name, **dots)
         for hollow, face in ((False, style.colour), (True, "none")):

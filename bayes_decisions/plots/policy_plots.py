@@ -10,7 +10,7 @@ from bayes_decisions.analysis.evaluation.risk_coverage import RejectCurve
 from bayes_decisions.errors import InputError
 from bayes_decisions.plots import canvas
 from bayes_decisions.plots.case_selection import check_result, select
-from bayes_decisions.plots.wording import as_typed, chance, counted, interval_label, label_text
+from bayes_decisions.plots.wording import as_typed, chance, counted, interval_label, joined, label_text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -57,9 +57,7 @@ def plot_policies(table: pd.DataFrame, *, case: Any = None, ax: "Axes | None" = 
     if np.isfinite(expected).any():
         ax.plot(expected, rows, "x", color=second, markersize=8, markeredgewidth=2, label="Expected by its model")
     cases = [counted(attrs["n_cases"])] if "n_cases" in attrs else []
-    canvas.annotate(
-        ax, x=f"Mean {attrs.get('given_as', 'loss')} per case", title=", ".join(filter(None, [title, *cases]))
-    )
+    canvas.annotate(ax, x=f"Mean {attrs.get('given_as', 'loss')} per case", title=joined(title, *cases))
     canvas.legend(ax, below=True)
     return ax
 

@@ -12,8 +12,10 @@ from bayes_decisions.decision.result import Decision, record_of
 from bayes_decisions.errors import InputError, listing, suggestion
 from bayes_decisions.plots import canvas
 from bayes_decisions.plots.case_selection import finite, only_cases, pick
-from bayes_decisions.plots.choice_strip import REJECTED, cell_edges, choice_strip
-from bayes_decisions.plots.wording import rounded
+from bayes_decisions.plots.choice_strip import NAMES, OTHER, REJECTED, cell_edges, choice_strip, chosen_amounts
+from bayes_decisions.plots.many_actions import MANY, amounts, best_few, choices_among, few_note
+from bayes_decisions.plots.plot_optimum import score_label
+from bayes_decisions.plots.wording import joined, rounded
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -37,22 +39,26 @@ class Sweep:
         only_cases(self.picked, self.dim)
         self.index = self.picked.like.get_index(self.dim)
         self.single = self.picked.like.size == len(self.index)
+        self.shown = best_few(self.picked)
+        self.labels = [self.picked.actions[i] for i in self.shown]
 
     def need_votes(self, field: str) -> None:
         """Refuse a decision whose draws do not vote."""
+        if self.picked.allocated:
+            raise InputError(f"This plot shows {field}, which a plan from allocate lacks. Pass its decision.")
         if why := self.picked.record.why_no_votes:
             raise InputError(f"This plot shows {field}, which is NaN here: {why}.")
 
-    def start(self, ax: "Axes | None", labels: list[Any], y: str) -> "Axes":
+    def start(self, ax: "Axes | None", labels: list[Any], y: str, note: str = "") -> "Axes":
         """Labelled Axes with room for a legend of `labels`. This settles `x`, the places along the sweep."""
         ax = canvas.line_axes(ax, labels)
         self.x, self.order = canvas.positions(ax, self.index)
-        canvas.annotate(ax, x=self.dim, y=y, title=self.picked.title(without=self.dim))
+        canvas.annotate(ax, x=self.dim, y=y, title=joined(self.picked.title(without=self.dim), note))
         return ax
 
     def values(self, field: Any) -> np.ndarray:
-        """A field with the axes (point of the sweep, case, its own)."""
-        like, flat = self.picked.like, self.picked.flat(field)
+        """A field with the axes (point of the sweep, case, its own); or so values that are already flat."""
+        like, flat = self.picked.like, field if isinstance(field, np.ndarray) else self.picked.flat(field)
         values = np.moveaxis(flat.reshape(*like.shape, *flat.shape[1:]), like.dims.index(self.dim), 0)
         return values.reshape(len(self.index), -1, *flat.shape[1:])[self.order]
 
@@ -60,22 +66,22 @@ class Sweep:
         """For one case, a line at each value where its choice changes, and a `strip` of the choices."""
         if not self.single:
             return
-        choice = np.where(self.values("rejected"), REJECTED, self.values("position"))[:, 0]
+        choice = self.values(choices_among(self.picked, self.shown))[:, 0]
         edges, switches = cell_edges(self.x), self._switches(of)
-        for n, switch in enumerate(switches):
+        for n, switch in enumerate(switches if len(switches) <= MANY else ()):
             at = f"{'at' if switch['exact'] else 'near'} {rounded(switch['at'], spread=np.ptp(self.x) / 10)}"
             label = f"Switch {at}" if len(switches) <= 4 else None if n else "Switch points"
             ax.axvline(switch["at"], color=canvas.ink(), linewidth=0.8, gid="switch", label=label)
         if switches:
-            actions = self.decision.actions
+            places = dict.fromkeys(self.decision.actions, OTHER) | {label: i for i, label in enumerate(self.labels)}
             edges = np.array([self.x[0], *(switch["at"] for switch in switches), self.x[-1]])
             labels = [switches[0]["before"], *(switch["after"] for switch in switches)]
-            choice = np.array([actions.index(label) if label in actions else REJECTED for label in labels])
+            choice = np.array([places.get(label, REJECTED) for label in labels])
         if strip:
             choice_strip(ax, edges, choice)
 
     def _switches(self, of: Literal["choice", "best"]) -> list[dict[Hashable, Any]]:
-        if len(self.index) < 2 or self.index.dtype.kind not in "iuf":
+        if len(self.index) < 2 or self.index.dtype.kind not in "iuf" or self.picked.allocated:
             return []
         switches = switch_points(self.decision, self.dim, of=of)
         for dim, i in self.picked.at.items():
@@ -90,11 +96,12 @@ def plot_sweep(
     """How the decision changes along a sweep dim.
 
     For one case: each action's risk with its interval, and the switch points from `switch_points`. For many: the
-    share of the cases that get each choice.
+    share of the cases that get each choice. Of more than 15 actions that are numbers, it draws the one that is chosen;
+    of others, the 8 that are chosen most often.
 
     Parameters
     ----------
-    decision : Decision, or the result of `cost_effectiveness`
+    decision : Decision, or the result of `cost_effectiveness` or `allocate`
     dim : name, optional
         The sweep dim, where there are several. `case` must fix the others.
     case : label or mapping, optional
@@ -111,10 +118,14 @@ def plot_sweep(
     ['walk', 'bus', 'Switch at 3']
     """
     sweep = Sweep(decision, dim, case)
-    decision = sweep.decision
-    ax = sweep.start(ax, decision.actions, f"Expected {sweep.word}" if sweep.single else "Share of the cases")
-    (_sweep_risks if sweep.single else _sweep_shares)(ax, sweep)
-    sweep.mark_switches(ax, strip=True)
+    if (numbers := amounts(sweep.picked)) is not None:
+        ax = sweep.start(ax, [], "")
+        chosen_amounts(ax, sweep.x, numbers[sweep.values("position")], sweep.values("rejected"))
+    else:
+        y = f"Expected {sweep.word}" if sweep.single else "Share of the cases"
+        ax = sweep.start(ax, sweep.labels, y, few_note(sweep.picked, sweep.shown))
+        (_sweep_risks if sweep.single else _sweep_shares)(ax, sweep)
+        sweep.mark_switches(ax, strip=True)
     canvas.legend(ax)
     return ax
 
@@ -127,22 +138,23 @@ def _sweep_risks(ax: "Axes", sweep: Sweep) -> None:
     else:
         means = sweep.picked.record.as_given(np.nan_to_num(sweep.values("score")[:, 0], nan=np.nan, posinf=np.nan))
         bounds = np.full((*means.shape, 2), np.nan)
-        canvas.annotate(ax, y=f"Score under {decision.criterion!r}")
-    for i, action in enumerate(decision.actions):
-        canvas.curve(ax, sweep.x, means[:, i], bounds[:, i], i, action)
+        canvas.annotate(ax, y=score_label(sweep.picked))
+    for n, i in enumerate(sweep.shown):
+        canvas.curve(ax, sweep.x, means[:, i], bounds[:, i], n, sweep.labels[n])
     if np.isfinite(bounds).any():
         canvas.band_key(ax, sweep.picked.record.interval_name)
     if "reject_risk" in sweep.picked.record.fields:
         rejecting = sweep.picked.record.as_given(sweep.values("reject_risk")[:, 0])
-        ax.plot(sweep.x, rejecting, color=canvas.ink(), linestyle=":", linewidth=1, label="Rejecting")
+        ax.plot(sweep.x, rejecting, color=canvas.ink(), linestyle=":", linewidth=1, label=sweep.picked.reject_name)
 
 
 def _sweep_shares(ax: "Axes", sweep: Sweep) -> None:
-    rejected, best = sweep.values("rejected"), sweep.values("position")
-    for i, action in enumerate(sweep.decision.actions):
-        canvas.curve(ax, sweep.x, ((best == i) & ~rejected).mean(axis=1), None, i, action)
-    if rejected.any():
-        ax.plot(sweep.x, rejected.mean(axis=1), color=canvas.ink(), linestyle=":", label="Rejected")
+    choice = sweep.values(choices_among(sweep.picked, sweep.shown))
+    for n, action in enumerate(sweep.labels):
+        canvas.curve(ax, sweep.x, (choice == n).mean(axis=1), None, n, action)
+    for position, colour in ((REJECTED, canvas.ink()), (OTHER, canvas.GREY)):
+        if (share := (choice == position).mean(axis=1)).any():
+            ax.plot(sweep.x, share, color=colour, linestyle=":", label=NAMES[position])
     canvas.shares(ax.yaxis)
 
 
@@ -152,7 +164,8 @@ def plot_acceptability(
     """Acceptability curves: each action's ``prob_best`` along a sweep dim.
 
     For one case the frontier marks the action that is best on average, which need not be the one most often best.
-    For many cases the curves are means over them. The arguments are those of `plot_sweep`.
+    For many cases the curves are means over them. Of more than 15 actions, the 8 that are chosen most often are drawn.
+    The arguments are those of `plot_sweep`.
 
     Examples
     --------
@@ -165,10 +178,11 @@ def plot_acceptability(
     """
     sweep = Sweep(decision, dim, case)
     sweep.need_votes("prob_best")
-    ax = sweep.start(ax, sweep.decision.actions, "Probability of being best" + ", mean over cases" * (not sweep.single))
+    name = "Probability of being best" + ", mean over cases" * (not sweep.single)
+    ax = sweep.start(ax, sweep.labels, name, few_note(sweep.picked, sweep.shown))
     votes = np.nan_to_num(sweep.values("prob_best"))  # An action that is not allowed is never best.
-    for i, action in enumerate(sweep.decision.actions):
-        canvas.curve(ax, sweep.x, votes[..., i].mean(axis=1), None, i, action)
+    for n, i in enumerate(sweep.shown):
+        canvas.curve(ax, sweep.x, votes[..., i].mean(axis=1), None, n, sweep.labels[n])
     if sweep.single:
         best = sweep.values("position")[:, 0]
         breaks = np.flatnonzero(np.diff(best)) + 1

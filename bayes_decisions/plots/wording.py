@@ -33,6 +33,11 @@ def counted(count: int, noun: str = "case") -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def joined(*parts: str) -> str:
+    """The parts of a title that are not empty."""
+    return ", ".join(filter(None, parts))
+
+
 def interval_label(source: Mapping[Any, Any], kind: str = "credible") -> str:
     """``"89% credible interval (ETI)"``, from the attrs of an analysis."""
     if "ci_prob" not in source:  # Some operations of pandas and xarray drop the attrs.
@@ -72,6 +77,30 @@ def rounded(value: float, error: float = 0.0, *, spread: float = 0.0) -> str:
     return text.rstrip("0").rstrip(".") if exact and "." in text else text
 
 
+def brief(value: float, spread: float = 0.0, *, up: bool = False) -> str:
+    """A figure to three digits, or to as many as show two of `spread`. With `up` it is never made smaller."""
+    if not np.isfinite(value) or abs(value) <= 1e-6 * spread or not value:
+        return "0" if np.isfinite(value) else "n/a"
+    place = math.floor(math.log10(abs(value))) - 2
+    place = min(place, math.floor(math.log10(spread)) - 1) if spread > 1e-9 * abs(value) else place
+    return as_typed(round(math.ceil(value / 10.0**place - 1e-9) * 10.0**place if up else float(value), -place))
+
+
+def alike(mean: float, low: float, high: float) -> list[str]:
+    """A mean and the ends of its range, to one last place: three digits of the largest, and two of the width.
+
+    A figure that is small beside the others keeps its own first digit, and so its sign; the mean keeps two.
+    """
+    size = max(abs(mean), abs(low), abs(high))
+    if not 1e-6 <= size < 1e15:
+        return [brief(value, high - low) for value in (mean, low, high)]
+    common, texts = min(math.floor(math.log10(size)) - 2, math.floor(math.log10(high - low)) - 1), []
+    for value, digits in ((mean, 2), (low, 1), (high, 1)):
+        place = min(common, math.floor(math.log10(abs(value))) + 1 - digits) if abs(value) > 1e-6 * size else None
+        texts.append("0" if place is None else f"{round(value, -place):,.{max(-place, 0)}f}".replace("-", "−"))
+    return texts
+
+
 def as_typed(value: float) -> str:
     """A number that the user gave, which has no Monte Carlo error."""
     return f"{value + 0.0:,.14g}".replace("-", "−")
@@ -84,6 +113,6 @@ def chance(share: float, error: float = 0.0) -> str:
     return f"over {100 - step}%" if percent >= 100 else f"under {step}%" if percent <= 0 else f"{percent}%"
 
 
-def portion(count: int, total: int) -> str:
+def portion(count: float, total: float) -> str:
     """A share of the cases in whole percent, which is 0% or 100% only if it is so exactly."""
     return f"{count / total:.0%}" if count in (0, total) else chance(count / total)

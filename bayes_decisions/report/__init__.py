@@ -1,1 +1,1 @@
-"""The HTML report."""
+"""The HTML report. Each ``*_view.py`` turns a result into plain text and numbers; the templates hold the sentences."""

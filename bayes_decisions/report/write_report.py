@@ -1,110 +1,144 @@
 """The report: one page that stands alone."""
 
 import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
 from importlib.metadata import version
-from importlib.resources import files
+from types import SimpleNamespace as View
+from typing import Any
 
-from bayes_decisions.decision.printing import remarks
+import jinja2
+import xarray as xr
+
+from bayes_decisions.analysis.information.cost_effectiveness import CostEffectiveness
+from bayes_decisions.decision.plan import Plan
 from bayes_decisions.decision.result import Result
-from bayes_decisions.errors import InputError
+from bayes_decisions.errors import InputError, about
 from bayes_decisions.files.atomic import whole_file
-from bayes_decisions.inputs.checks import check_number
-from bayes_decisions.plots.case_selection import computed
-from bayes_decisions.plots.wording import counted, label_text
-from bayes_decisions.report.advice import case_list, expectation, recommendation
-from bayes_decisions.report.alternatives import alternatives
-from bayes_decisions.report.assumptions import assumptions
-from bayes_decisions.report.changes import changes
-from bayes_decisions.report.facts import Facts
-from bayes_decisions.report.markup import Html, bullets, folded, join, name, note, p, tag
-from bayes_decisions.report.referrals import referrals
-
-_HEAD = Html(
-    '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
-    """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
-)
+from bayes_decisions.inputs.checks import check_number, read_count
+from bayes_decisions.plots.allocation import is_allocation, was_made_from
+from bayes_decisions.plots.wording import as_typed, counted, label_text, shortened
+from bayes_decisions.report.cost_effectiveness_view import cost_effectiveness_view
+from bayes_decisions.report.decision_view import full_view
+from bayes_decisions.report.information_view import KINDS, study_view
+from bayes_decisions.report.plan_view import allocation_view, plan_view
+from bayes_decisions.report.told_cases import Request
 
 
 def write_report(
-    result: Result, path: str | os.PathLike[str], *, title: str = "Decision report", max_rows: int = 100
+    result: Any,
+    path: str | os.PathLike[str],
+    *,
+    title: str = "Decision report",
+    max_rows: int = 100,
+    unit: str | None = None,
+    baseline: Any = None,
+    population: float | None = None,
 ) -> None:
-    """Write a result as one HTML page for someone who is no statistician.
+    """Write one or several results as an HTML page for someone who is no statistician.
 
-    The page gives any warnings, the recommendation, the risk with its interval and what that means, the loss
-    assumed, the cases referred and why, and what would change the answer. Each figure's last digit counts for more
-    than half its Monte Carlo error. The page has no script and loads nothing. It is written whole or not at
-    all, and replaces any file at `path`.
+    The page opens with any warnings, what to do, and what that is worth. Then come the ranges and what they mean, the
+    loss that was assumed, the cases referred, and what would change the answer. It has no script and loads nothing.
+    It is written whole or not at all, and replaces any file at `path`.
 
     Parameters
     ----------
-    result : Decision or Optimum
-        A lazy one is computed.
+    result : result, or a list of them
+        What `decide`, `optimize`, `optimize_plan`, `allocate`, `cost_effectiveness`, `evpi`, `evppi` or `evsi`
+        returned. A lazy one is computed. Of a saved one, the page leaves out what needs the draws.
     path : str or path
     title : str, optional
         The page's heading.
     max_rows : int, optional
         The most cases in any one table. Counts and totals cover all of them.
+    unit : str, optional
+        The unit of the loss or utility, such as ``"EUR"``.
+    baseline : optional
+        Today's policy, as in `compare`, for each result that makes choices. The page gives the gain over it. A `Plan`
+        that has its own keeps it in a list. A plan from `allocate` needs its decision in the list too.
+    population : float, optional
+        How many cases like these there will be. Totals, gains and the worth of more data are then also given for all
+        of them. A value of information that was computed for a population keeps that one.
 
     Examples
     --------
     >>> import bayes_decisions as bd, pathlib, tempfile
     >>> loss = {"dry": {"walk": 0, "bus": 2}, "rain": {"walk": 10, "bus": 2}}
+    >>> d = bd.decide([[0.7, 0.3]], loss, states=["dry", "rain"])
     >>> with tempfile.TemporaryDirectory() as folder:
-    ...     write_report(bd.decide([[0.7, 0.3]], loss, states=["dry", "rain"]), f"{folder}/trip.html")
-    ...     "Its expected loss, 2, is the lowest." in pathlib.Path(folder, "trip.html").read_text("utf-8")
+    ...     write_report(d, f"{folder}/trip.html", unit="EUR", baseline="walk")
+    ...     "it saves <strong>1 EUR</strong>" in pathlib.Path(folder, "trip.html").read_text("utf-8")
     True
     """
-    if not check_number(max_rows, "max_rows", 1).is_integer():
-        raise InputError(f"max_rows must be a whole number; got {max_rows!r}.")
     if not isinstance(path, str | os.PathLike):
-        raise InputError(f"path must be the name of a file, such as 'report.html'; got {type(path).__name__}.")
+        raise InputError(
+            f"path must be the name of a file, such as 'report.html'; got {type(path).__name__}.", argument="path"
+        )
     if os.path.splitext(path)[1].lower() in (".csv", ".parquet", ".nc", ".pdf", ".xlsx", ".docx"):
-        raise InputError(f"The report is HTML, so {os.path.basename(path)} would mislead. End the name in .html.")
+        raise InputError(
+            f"The report is HTML, so {os.path.basename(path)} would mislead. End the name in .html.", argument="path"
+        )
+    if not isinstance(unit, str | None):
+        raise InputError(f"unit must be text, such as 'EUR'; got {unit!r}.", argument="unit")
+    with about("population"):
+        population = None if population is None else check_number(population, "population", 0)
+    with about("max_rows"):
+        request = Request(read_count(max_rows, "max_rows"), baseline, population)
+    results = [one.compute() if isinstance(one, Result) else one for one in _listed(result)]
     with whole_file(path) as scratch:
-        page = _page(Facts(computed(result), int(max_rows)), label_text(title))
+        views = [_view(one, results, request) for one in results]
+        if baseline is not None and all(view.template == "information" for view in views):
+            raise InputError("baseline= needs a result that makes choices. Add the decision.", argument="baseline")
+        page = _page(views, title, unit or "", "" if population is None else as_typed(population))
         scratch.write_text(page, encoding="utf-8", errors="backslashreplace")
 
 
-def _page(facts: Facts, title: str) -> str:
-    sections = {
-        "warnings": ("Warning: check before acting", _warnings(facts)),
-        "recommendation": ("Recommendation", recommendation(facts)),
-        "risk": ("What to expect", expectation(facts)),
-        "loss": (f"The {facts.word} that was assumed", assumptions(facts)),
-        "referrals": ("Cases referred to a person", referrals(facts)),
-        "changes": ("What would change the answer", changes(facts) if facts.finite else alternatives(facts)),
-        "cases": ("Case by case", case_list(facts)),
-        "method": ("How far to trust this page", _method(facts)),
-    }
-    body = [tag("section", tag("h2", head), part, id=key) for key, (head, part) in sections.items() if part]
-    style = Html(files(__package__).joinpath("page.css").read_text("utf-8"))
-    head = tag("head", _HEAD, tag("title", title), tag("style", style))
-    return "<!DOCTYPE html>\n" + tag("html", head, tag("body", tag("main", tag("h1", title), body)), lang="en") + "\n"
+def _listed(result: Any) -> Sequence[Any]:
+    if not isinstance(result, list | tuple):
+        return [result]
+    if not result:
+        raise InputError("result is an empty list. Give at least one result.", argument="result")
+    return result
 
 
-def _warnings(facts: Facts) -> Html:
-    if not facts.result.warnings:
-        return join()
-    intro = "The computation gave reasons to doubt the figures on this page. Ask the analyst about these first:"
-    return join(p(intro), bullets(facts.result.warnings))
-
-
-def _method(facts: Facts) -> Html:
-    result = facts.result
-    if result.sample_dims:
-        draws = counted(facts.problem.layout.n_draws, "simulation")
-        basis = (
-            f"The figures are averages over {draws} of what the model leaves unknown. Another run would give "
-            "slightly different ones, so each is rounded: only its last digit is likely to move."
+def _view(result: Any, results: Sequence[Any], request: Request) -> View:
+    """The plain view of one of the `results`, which names its ``template``."""
+    if isinstance(result, Plan):
+        return plan_view(
+            result, replace(request, baseline=None) if len(results) > 1 and hasattr(result, "gain") else request
         )
-        if not result.warnings:
-            basis += " The checks made on the simulations raised no warning, though they cannot find every fault."
-    else:
-        basis = "The figures are worked out from single estimates, which are taken to be exact."
-    made = [join(key, ": ", name(value)) for key, value in result.attrs.items()]
-    return join(
-        p(basis),
-        p("All of it rests on the analyst's model. If that does not fit the real world, the ranges do not show it."),
-        folded("Notes for the analyst", bullets([*remarks(facts.record), *made])),
-        note(f"Made with bayes-decisions {version('bayes-decisions')}."),
+    if isinstance(result, Result):
+        view = full_view(result, request)
+        view.unlimited = any(is_allocation(other) and was_made_from(other, result) for other in results)
+        return view
+    if isinstance(result, CostEffectiveness):
+        return cost_effectiveness_view(result, request)
+    if is_allocation(result):
+        return allocation_view(
+            result, next((other for other in results if was_made_from(result, other)), None), request
+        )
+    if isinstance(result, xr.Dataset) and result.attrs.get("kind") in KINDS:
+        return study_view(result, request)
+    raise InputError(
+        "result must be what decide or optimize returns, or optimize_plan, allocate, cost_effectiveness, evpi, evppi "
+        f"or evsi, whole and with its attrs; or a list of those. Got {type(result).__name__}.",
+        argument="result",
     )
+
+
+def _page(views: list[View], title: str, unit: str, population: str) -> str:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("bayes_decisions.report"), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    templates.filters.update(counted=counted, shortened=shortened, grouped="{:,}".format)
+    templates.globals.update(unit=label_text(unit), population=population)
+    for number, view in enumerate(views, 1):
+        view.part = number if len(views) > 1 else 0
+    warnings = dict.fromkeys(message for view in views for message in view.warnings)
+    page = templates.get_template("page.html").render(
+        views=views, title=label_text(title), warnings=warnings, version=version("bayes-decisions")
+    )
+    # A sentence that takes several lines of a template takes one of the page, so that it can be searched for.
+    page = re.sub(r"(<pre>.*?</pre>|<style>.*?</style>)|[ \n]+", lambda found: found[1] or " ", page, flags=re.S)
+    return re.sub(r"(<!DOCTYPE html>|</(?:p|tr|li|div|section|html)>) ?", "\\1\n", page.strip())

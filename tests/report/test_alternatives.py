@@ -21,7 +21,7 @@ def chosen(page):
 def test_the_newsvendor(report):
     page = report(bd.optimize(DEMAND, bd.Pinball(under=3, over=1)))
     assert chosen(page) == 75
-    assert page.tables("loss")[0][1:] == [["Each unit too few", "3"], ["Each unit too many", "1"]]
+    assert page.tables("loss")[0][1:] == [["Cost of each unit too few", "3"], ["Cost of each unit too many", "1"]]
     amounts, costs = page.tables("changes")
     # On a uniform demand the risk exceeds its least by (under + over) / 200 * (order - 75)².
     others = np.array([[number(cell) for cell in row] for row in amounts[1:] if "best" not in row[0]])
@@ -49,7 +49,7 @@ def test_rounding_never_leaves_the_bounds(report):
 def test_many_cases_with_whole_numbers_and_referrals(report):
     scale = xr.DataArray([1.0, 2, 3, 4, 10], coords={"shop": list("abcde")})
     page = report(bd.optimize(10 * scale + scale * UNIFORM, bd.Minkowski(2), integer=True, reject=bd.Reject(cost=9)))
-    assert "10 to 40" in page.text("recommendation")
+    assert page.tables("recommendation")[0][:3] == [["shop", "Amount"], ["a", "10"], ["b", "20"]]
     assert [row[1] for row in page.tables("cases")[0][1:]] == [
         "10",
         "20",

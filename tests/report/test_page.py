@@ -6,21 +6,20 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.signal
-import scipy.stats
 import xarray as xr
 from numpy.testing import assert_allclose
 
 import bayes_decisions as bd
-from bayes_decisions.inputs.alignment import lay_out
 from bayes_decisions.report import write_report as page_module
-from bayes_decisions.report.precision import bound_error
 from tests.report.problems import LOSS, STATES, UNIFORM, UTILITY, chances, diagnose, points, priced
 from tests.report.reading import number
 
 
 def test_one_case_is_told_in_full(report):
     page = report(diagnose(0.3))
-    assert "Choose test. Its expected loss, 1.60, is the lowest." in page.text("recommendation")
+    assert "Choose test. Following this, the expected loss is 1.60 (89% range: 1.51 to 1.69)." in page.text(
+        "recommendation"
+    )
     chart = page.chart()
     assert [label for label, _, _ in chart] == ["test (best)", "treat", "wait"]
     assert chart[0][1] == "1.60|1.51 to 1.69"
@@ -45,13 +44,13 @@ def test_what_would_change_one_case(report):
         "wait|when ill": ["10", "below 5.33", "wait"],
     }
     assert rule[1:] == [["0% to 12.5%", "wait"], ["12.5% to 40%", "test"], ["40% to 100%", "treat"]]
-    assert "is “treat”. It would take over if its expected loss were lower by more than 0.5." in page.text("changes")
+    assert "The next best is “treat”, which would cost 0.5 more on average." in page.text("recommendation")
     assert "There are no ranges" in page.text("risk")
 
 
 def test_utilities_are_told_as_utilities(report):
     page = report(diagnose(0.3, utility=UTILITY, reject=bd.Reject(max_risk=2)))
-    assert "Its expected utility, −1.60, is the highest." in page.text("recommendation")
+    assert "the expected utility is −1.60 (89% range: −1.69 to −1.51)" in page.text("recommendation")
     assert page.chart()[0][1] == "−1.60|−1.69 to −1.51"
     assert page.tables("loss")[0][2] == ["ill", "−10", "−3", "0"]
     assert page.tables("changes")[-1][1] == ["0% to 12.5%", "wait"]
@@ -63,7 +62,7 @@ def test_the_chance_of_being_best_and_the_worth_of_more_data(report):
     page = report(diagnose(0.4001, 0.1))
     assert "were known is 50%" in page.text("recommendation")
     assert "Too close to call." in page.text("recommendation")
-    assert_allclose(number(re.search(r"at most (\S+)\. ", page.text("changes"))[1]), 0.125, atol=0.01)
+    assert_allclose(number(re.search(r"at most (\S+) ", page.text("changes"))[1]), 0.125, atol=0.01)
 
 
 def test_referrals_are_listed_with_their_reasons(report):
@@ -75,7 +74,7 @@ def test_referrals_are_listed_with_their_reasons(report):
     assert "2 of 5 cases (40%) are referred" in page.text("referrals")
     counts = [row[:3] for row in page.tables("recommendation")[0][1:]]
     assert counts == [["treat", "2", "40%"], ["test", "1", "20%"], ["Refer to a person", "2", "40%"]]
-    assert "the expected loss is 1.100 a case" in page.text("risk")  # (1.5 + 1.6 + 1.5 + 0.3 + 0.6) / 5
+    assert re.search(r"is 5.50 in total .* or 1.100 a", page.text("recommendation"))  # 1.5 + 1.6 + 1.5 + 0.3 + 0.6
 
 
 @pytest.mark.parametrize(
@@ -120,14 +119,6 @@ def test_figures_are_rounded_to_their_monte_carlo_error(report, size, correlatio
     page = report(bd.decide(loss=pd.DataFrame({"a": draws, "b": 9.0})))
     assert page.chart()[0][1].split("|")[0] == f"{draws.mean():.{decimals}f}"
     assert "worked out each action's loss beforehand" in page.text("loss")
-
-
-def test_the_error_of_a_bound_is_that_of_a_sample_quantile():
-    draws = np.random.default_rng(0).normal(size=(40, 4000))
-    exact = np.sqrt(0.055 * 0.945 / 4000) / scipy.stats.norm.pdf(scipy.stats.norm.ppf(0.055))
-    layout = lay_out(xr.DataArray(draws[0], dims="draw"), ("draw",))
-    found = bound_error(draws, None, layout, np.quantile(draws, [0.055, 0.945], axis=1).T)
-    assert_allclose(found.mean(axis=0), exact, rtol=0.15)
 
 
 def test_shuffled_draws_keep_their_autocorrelation(report):
@@ -184,14 +175,14 @@ def test_entries_that_vary_say_so(report):
     loss = {"well": {"wait": 0, "treat": 3 + 0.1 * UNIFORM}, "ill": {"wait": size, "treat": 0}}
     allowed = np.array([[True, False], [True, True]])
     page = report(bd.decide(chances([0.5, 0.5]), loss, states=STATES, allowed=allowed))
-    assert page.tables("loss")[0][1:] == [["well", "0", "3.00|uncertain; its average"], ["ill", "5 to 20|varies", "0"]]
+    assert page.tables("loss")[0][1:] == [["well", "0", "3|uncertain; its average"], ["ill", "5 to 20|varies", "0"]]
     assert page.chart()[1][:2] == ("treat", "not allowed")
 
 
 def test_attitudes_to_risk(report):
     page = report(diagnose(0.3, criterion=bd.CVaR(0.5)))
     assert "worst 50%" in page.text("loss")
-    assert page.chart()[0][0] == "test (best)|risk-adjusted: 2.20"
+    assert page.chart()[0][0] == "test (best)|risk-adjusted: 2.2"
     with pytest.warns(bd.DecisionWarning, match="No action meets"):
         page = report(diagnose(0.3, utility=UTILITY, criterion=bd.ChanceConstraint(2, 0.1)))
     assert "utility below −2 is more than 10%" in page.text("loss")
@@ -201,7 +192,7 @@ def test_attitudes_to_risk(report):
 def test_a_sweep_gives_its_ranges_and_switch(report):
     page = report(priced())
     assert page.tables("recommendation")[0][1:] == [["0 to 1.5", "buy"], ["2.5 to 4", "pass"]]
-    assert "At about 2.0 the recommendation changes from “buy” to “pass”." in page.text("changes")
+    assert "At about 2 the recommendation changes from “buy” to “pass”." in page.text("changes")
     assert "For shop b, at about 3.5 the" in report(priced([2, 3.5])).text("changes")
     assert "At about 1.8 the" in report(priced(reject=bd.Reject(cost=-0.2))).text("changes")
     page = report(priced(reject=bd.Reject(min_prob_best=0.9)))
@@ -211,12 +202,12 @@ def test_a_sweep_gives_its_ranges_and_switch(report):
 
 def test_a_tie_is_called_one(report):
     page = report(bd.decide(loss=pd.DataFrame({"a": [1.0, 2], "b": [1.0, 2]})))
-    assert "Another action does just as well" in page.text("recommendation")
+    assert "“b” does just as well" in page.text("recommendation")
 
 
 def test_weights_by_case_give_no_overall_range(report):
     page = report(diagnose([0.06, 0.3, 0.9, 0.8], log_weights=0 * chances([0, 0, 0, 0])))
-    assert re.search(r"is 0\.7[78]\d? a case on average\. It has no range", page.text("risk"))
+    assert re.search(r"or 0\.775 a case\. It has no range", page.text("recommendation"))
 
 
 def test_lazy_draws_give_the_same_page(report):
@@ -227,7 +218,7 @@ def test_lazy_draws_give_the_same_page(report):
 
 def test_a_failure_leaves_the_old_page(tmp_path, monkeypatch):
     (tmp_path / "r.html").write_text("old")
-    monkeypatch.setattr(page_module, "changes", lambda facts: 1 / 0)
+    monkeypatch.setattr(page_module, "full_view", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         bd.write_report(diagnose(0.3), tmp_path / "r.html")
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"r.html": "old"}

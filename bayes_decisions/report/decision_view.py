@@ -1,0 +1,218 @@
+"""The view of a Decision, an Optimum or the plan of `allocate`: what to do, what to expect, and who is referred."""
+
+from types import SimpleNamespace as View
+
+import numpy as np
+
+from bayes_decisions.decision.printing import remarks
+from bayes_decisions.decision.reject import REASONS, capacity
+from bayes_decisions.decision.result import Result, has_draws
+from bayes_decisions.losses.criteria import ChanceConstraint
+from bayes_decisions.losses.loss_matrix import LossMatrix
+from bayes_decisions.plots.case_selection import Picked, spaced
+from bayes_decisions.plots.many_actions import MANY, amounts, scores
+from bayes_decisions.plots.wording import as_typed, brief, label_text, portion, rounded
+from bayes_decisions.report import charts
+from bayes_decisions.report.changes_view import changes_view, rivals
+from bayes_decisions.report.loss_view import loss_view
+from bayes_decisions.report.told_cases import Cases, Request, setting
+from bayes_decisions.report.worth_view import baseline_name, gains_over, worth_view
+
+#: The most points of a sweep in a table, cases listed in the opening, and cases named beside an action.
+SETTINGS, _LISTED, _NAMED = 11, 25, 8
+
+
+def basis_view(cases: Cases) -> View:
+    """The terms in which any result is told, and what it was computed from."""
+    record, about, criterion = cases.record, cases.record.description, cases.record.rules.criterion
+    return View(
+        word=about.given_as,
+        measure=f"{'expected' if isinstance(criterion, ChanceConstraint | None) else 'risk-adjusted'} {about.given_as}",
+        level=f"{100 * record.rules.interval.prob:.6g}%",
+        narrowest=record.rules.interval.kind == "hdi",
+        draws=about.n_draws if about.sample_dims else 0,
+        credible=about.draws_of == "risk",
+        joint=about.joint,
+        saved=not has_draws(cases.result),
+        checked=True,
+        tests=[],
+        cautious=criterion is not None,
+        size=cases.size,
+        count=record.n_cases,
+        noun="combination" if cases.swept else "case",
+        dims=label_text(cases.every.like.dims) or "Case",
+        case_dims=label_text(about.case_dims),
+        sweep=label_text(about.sweep_dims) * cases.swept,
+        warnings=record.warnings,
+        notes=[*remarks(record), *(f"{key}: {value}" for key, value in record.attrs.items())],
+    )
+
+
+def full_view(result: Result, request: Request) -> View:
+    """All that is told of a Decision or an Optimum."""
+    cases = Cases(result, request)
+    points = cases.points(SETTINGS)
+    view = decision_view(cases, points, gains_over(request.baseline, result, points))
+    view.template, view.loss, view.changes = "decision", loss_view(cases), changes_view(cases)
+    return view
+
+
+def decision_view(cases: Cases, points: list[Picked], gains: list[View | None]) -> View:
+    """All but the loss that was assumed, and what would change the answer."""
+    record, most = cases.record, cases.request.max_rows
+    numeric = all(isinstance(action, int | float) for action in cases.actions)
+    is_amount = not record.finite or (
+        numeric and not (cases.every.allocated or isinstance(record.description.loss, LossMatrix))
+    )
+    view = basis_view(cases)
+    view.finite, view.is_amount, view.votes = record.finite, is_amount, cases.votes
+    view.worth, view.baseline = worth_view(cases, points, gains), baseline_name(cases.request.baseline, cases)
+    view.unpriced = bool(cases.rejected.any()) and "reject_risk" not in record.fields
+    view.rows = cases.told(range(cases.size if cases.few else min(cases.size, most)))
+    view.few, view.listed = cases.few and not cases.every.allocated, view.rows[:_LISTED]
+    view.tallies = [_tally(cases, point.rows) for point in points]
+    view.ranges, view.sweep_chart = _ranges(cases), _sweep_chart(cases, points, view.worth) if cases.swept else None
+    close = cases.every.flat("too_close") if "too_close" in record.fields else np.zeros(1, bool)
+    view.close, view.close_referred = int(close.sum()), int((close & cases.rejected).sum())
+    view.referrals = _referrals(cases)
+    if view.few:
+        for row, (told, rival) in enumerate(zip(view.rows, rivals(cases, np.arange(cases.size)), strict=True)):
+            told.rival, told.chart, told.curve = rival, _action_chart(cases, row), _curve(cases, row)
+            votes = cases.every.flat("prob_best")[row] if cases.votes else np.zeros(len(cases.actions))
+            outvoted = np.nanmax(votes) > votes[cases.best[row]] + 1e-9
+            told.most_often = label_text(cases.actions[np.nanargmax(votes)]) * bool(outvoted)
+    for i, name in enumerate(record.fields["test_cost"].get_index("test") if "test_cost" in record.fields else ()):
+        if np.isfinite(costs := cases.every.flat("test_cost")[:, i]).any():
+            ends = dict.fromkeys(rounded(end(costs)) for end in (np.nanmin, np.nanmax))
+            view.tests.append(View(name=label_text(name), cost=" to ".join(ends)))
+    view.n_actions = len(cases.actions)
+    return view
+
+
+def _tally(cases: Cases, rows: np.ndarray) -> list[View]:
+    """How many of these rows get each choice, and the first of them: the commonest first, and referrals last."""
+    acted = rows[~cases.rejected[rows]]
+    if cases.record.finite:
+        best = cases.best[acted]
+        counts = np.bincount(best, minlength=len(cases.actions))
+        order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+        groups = [(label_text(cases.actions[i]), acted[best == i]) for i in order[:MANY]]
+        groups.append((f"{len(order) - MANY:,} other actions", acted[np.isin(best, order[MANY:])]))
+    else:
+        ends = acted[np.argsort(cases.every.flat("best")[acted])[[0, -1]]] if len(acted) else []
+        groups = [(" to ".join(dict.fromkeys(cases.best_actions(ends))), acted)]
+    return [
+        View(
+            action=action,
+            referred=action is None,
+            count=len(own),
+            share=portion(len(own), len(rows)),
+            names=[cases.label(row) for row in own[: min(_NAMED, cases.request.max_rows) * (not cases.swept)]],
+        )
+        for action, own in [*groups, (None, rows[cases.rejected[rows]])]
+        if len(own)
+    ]
+
+
+def _ranges(cases: Cases) -> list[View]:
+    """For one case along one numeric sweep, the runs of values that have the same choice, if they are few."""
+    dims = cases.result.sweep_dims
+    if not (cases.swept and cases.record.finite and cases.record.n_cases == 1 and len(dims) == 1):
+        return []
+    if (index := cases.every.like.get_index(dims[0])).dtype.kind not in "iuf":
+        return []
+    order = index.argsort()
+    runs = np.split(order, np.flatnonzero(np.diff(np.where(cases.rejected, -1, cases.best)[order])) + 1)
+    return [
+        View(span=" to ".join(dict.fromkeys(as_typed(index[i]) for i in run[[0, -1]])), **vars(cases.told(run[:1])[0]))
+        for run in (runs if len(runs) <= MANY else ())
+    ]
+
+
+def _sweep_chart(cases: Cases, points: list[Picked], worth: list[View]) -> list[View] | None:
+    record = cases.record
+    means, bounds = (
+        np.array([record.fields[key].isel(p.at) for p in points]) for key in ("mean_risk", "overall_interval")
+    )
+    rows = [
+        View(label=setting(point), best=False, note="", estimate=one.expected and one.expected.each, absent="referred")
+        for point, one in zip(points, worth, strict=True)
+    ]
+    return (
+        None
+        if np.isnan(means).all()
+        else list(charts.place_rows(rows, record.as_given(means), record.bounds_as_given(bounds)))
+    )
+
+
+def _action_chart(cases: Cases, row: int) -> list[View]:
+    """One case's best actions, in the order of what decides."""
+    record, best, score = cases.record, cases.best[row], scores(cases.every)[row]
+    if not record.finite:
+        return []
+    order = np.lexsort((cases.risk[row], score, np.arange(len(score)) != best))[:MANY]
+    rows = []
+    for i in order:
+        allowed, note = not np.isnan(cases.risk[row, i]), ""
+        if allowed and "prob_exceed" in record.fields:
+            note = "keeps within the limit" if np.isfinite(score[i]) else "breaks the limit too often"
+        elif allowed and record.rules.criterion is not None:
+            note = (
+                f"risk-adjusted: {brief(record.as_given(score[i]), np.ptp(np.nan_to_num(score[order[:2]], posinf=0)))}"
+            )
+        estimate = cases.estimate(row, i) if allowed else None
+        rows.append(
+            View(label=label_text(cases.actions[i]), best=i == best, note=note, estimate=estimate, absent="not allowed")
+        )
+    return list(
+        charts.place_rows(
+            rows, record.as_given(cases.risk[row, order]), record.bounds_as_given(cases.bounds[row, order])
+        )
+    )
+
+
+def _curve(cases: Cases, row: int) -> View | None:
+    """One case's mean and band against many numeric actions, with the score if that decides."""
+    if (numbers := amounts(cases.every)) is None:
+        return None
+    record, best = cases.record, cases.best[[row]]
+    order = np.union1d(np.argsort(numbers)[spaced(len(numbers), 120)], best)
+    order = order[np.argsort(numbers[order])]
+    x, mean, score = numbers[order], record.as_given(cases.risk[row]), record.as_given(scores(cases.every)[row])
+    parts = [
+        charts.band(x, record.bounds_as_given(cases.bounds[row, order])),
+        charts.series("Expected", x, mean[order]),
+    ]
+    if not isinstance(record.rules.criterion, ChanceConstraint | None):
+        parts.append(charts.series("Risk-adjusted, which decides", x, score[order], look=1))
+    return charts.xy_chart([*parts, charts.series("Best", numbers[best], score[best], kind="mark", look=2)])
+
+
+def _referrals(cases: Cases) -> View | None:
+    """The rules with their settings, the cases that they sent, and those that found no room."""
+    record, reject, reasons = cases.record, cases.record.rules.reject, cases.every.flat("reject_reason")
+    rules = ["infeasible"] * ("prob_exceed" in record.fields)
+    rules += [rule for rule in REASONS[2:] if getattr(reject, rule, None) is not None]
+    if not rules:
+        return None
+
+    def limit(rule: str) -> str:
+        if rule in ("infeasible", "flagged"):
+            return ""
+        value = np.asarray(getattr(reject, rule), float)
+        if rule in ("threshold", "min_prob_best"):
+            return f"{100 * value:.6g}%"
+        value = record.as_given(value) if rule == "max_risk" else value
+        return " to ".join(dict.fromkeys(as_typed(end) for end in (value.min(), value.max())))
+
+    def worst_first(where: np.ndarray) -> View:
+        rows = np.flatnonzero(where)
+        order = np.argsort(-cases.risk[rows, cases.best[rows]], kind="stable")[: cases.request.max_rows]
+        return View(count=len(rows), share=portion(len(rows), cases.size), rows=cases.told(rows[order]))
+
+    return View(
+        rules={rule: View(limit=limit(rule), count=int((reasons[cases.rejected] == rule).sum())) for rule in rules},
+        sent=worst_first(cases.rejected),
+        without_room=worst_first((reasons != "") & ~cases.rejected),
+        places=capacity(reject, record.n_cases),
+    )

@@ -1,0 +1,90 @@
+"""The view of what `evpi`, `evppi` and `evsi` return: what more information is worth, and to whom."""
+
+from types import SimpleNamespace as View
+
+import numpy as np
+import xarray as xr
+
+from bayes_decisions.analysis.describe import describe
+from bayes_decisions.plots.case_selection import check_result, spaced
+from bayes_decisions.plots.wording import as_typed, brief, label_text, portion
+from bayes_decisions.report import charts
+from bayes_decisions.report.decision_view import SETTINGS
+from bayes_decisions.report.told_cases import Request
+
+_VALUES = ("population_evpi", "population_value", "population_se")
+#: The variables that are read of each kind.
+KINDS = {"evpi": _VALUES[:1], "evppi": (*_VALUES, "group"), "evsi": (*_VALUES, "cost", "size")}
+
+
+def study_view(data: xr.Dataset, request: Request) -> View:
+    """The figures at some points of the sweeps, for the Dataset's own population, or else for the report's."""
+    attrs, kind = data.attrs, data.attrs["kind"]
+    check_result(data, "result", kind, KINDS[kind])
+    view = View(template="information", kind=kind, warnings=(), checked=False, saved=False)
+    view.scope, view.draws, view.notes = attrs["scope"], attrs["n_draws"], describe(data).splitlines()
+    count, own = attrs["discounted_population"], view.scope == "population"
+    scale = 1 if own or request.population is None else request.population / attrs["n_cases"]
+    view.scope, count = "population" if request.population is not None else view.scope, count * scale
+    view.count, view.discounted = brief(count) if count % 1 else as_typed(count), bool(attrs["discount"]) and own
+    totals = (data[[name for name in _VALUES if name in data]] * scale).assign(cost=data.get("cost", 0))
+    totals = totals.expand_dims([dim for dim in ("group", "size") if dim in KINDS[kind] and dim not in totals.dims])
+    ceiling = totals["population_evpi"]
+    view.sweep, view.size, view.points = label_text(ceiling.dims), ceiling.size, []
+    for i in spaced(ceiling.size, SETTINGS):
+        at = dict(zip(ceiling.dims, np.unravel_index(i, ceiling.shape), strict=True))
+        here = totals.isel(at)
+        most = here["population_evpi"].item()
+        point = View(
+            setting=label_text(tuple(ceiling.get_index(dim)[j] for dim, j in at.items())), most=most, best=None
+        )
+        point.ceiling, point.each = brief(most, up=True), brief(most / count if count else 0, up=True)
+        view.points.append(point)
+        if kind != "evpi":
+            (_sizes if kind == "evsi" else _groups)(point, here, request.max_rows)
+    view.shown = max(view.points, key=lambda point: point.most)
+    return view
+
+
+def _groups(point: View, here: xr.Dataset, most: int) -> None:
+    """Add the groups, the most valuable first. Each value is a ceiling, and so is rounded up."""
+    value, error, labels = (
+        here["population_value"].to_numpy(),
+        here["population_se"].to_numpy(),
+        here.get_index("group"),
+    )
+    order = np.argsort(-value, kind="stable")[:most]
+    point.rows = [
+        View(
+            label=label_text(labels[i]),
+            value=brief(value[i], up=True),
+            error=f"{brief(float(f'{2 * error[i]:.2g}'))}",
+            share=portion(min(value[i], point.most), point.most) if point.most else "0%",
+            width=f"{100 * value[i] / (max(point.most, value.max()) or 1):.1f}%",
+        )
+        for i in order
+    ]
+    point.best, point.size = point.rows[0] if value.max() > 0 else None, len(value)
+
+
+def _sizes(point: View, here: xr.Dataset, most: int) -> None:
+    """Add the sizes, and the one that pays best."""
+    here = here.sortby("size")
+    size, value, error, cost = (here[key].to_numpy() for key in ("size", "population_value", "population_se", "cost"))
+    net, best = value - cost, int(np.argmax(value - cost))
+    rows = [
+        View(
+            size=f"{size[i]:,}",
+            value=brief(value[i]),
+            cost=as_typed(float(f"{cost[i]:.6g}")),
+            net=brief(net[i]),
+            error=brief(float(f"{2 * error[i]:.2g}")),
+        )
+        for i in range(len(size))
+    ]
+    point.rows, point.size = [rows[i] for i in np.union1d(spaced(len(rows), most), best)], len(rows)
+    point.best, point.costless = rows[best] if net[best] > 0 else None, not cost.any()
+    point.unsure, point.largest = bool(abs(net[best]) < 2 * error[best]), len(rows) > 1 and best == len(rows) - 1
+    curves = {"Value of the study": value} | ({"Cost": cost, "Value less cost": net} if cost.any() else {})
+    parts = [charts.series(name, size, y, look=n) for n, (name, y) in enumerate(curves.items())]
+    point.chart = charts.xy_chart(parts) if len(rows) > 1 else None

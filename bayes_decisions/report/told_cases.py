@@ -1,0 +1,144 @@
+"""A result as the report tells it: its cases by name, and their figures as rounded text."""
+
+import math
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from types import SimpleNamespace as View
+from typing import Any
+
+import numpy as np
+
+from bayes_decisions.decision.optimum import Optimum
+from bayes_decisions.decision.problem import sampling_error
+from bayes_decisions.decision.result import Result
+from bayes_decisions.decision.tables import case_index
+from bayes_decisions.inputs.alignment import lay_out
+from bayes_decisions.plots.case_selection import Picked, spaced
+from bayes_decisions.plots.other_amounts import safe_roundings
+from bayes_decisions.plots.wording import alike, as_typed, brief, chance, label_text, rounded
+
+#: Up to this many cases are each told in full.
+_FEW = 3
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `write_report` that the views need."""
+
+    max_rows: int
+    baseline: Any = None
+    population: float | None = None
+
+
+def headline(mean: float, bounds: Any = (np.nan, np.nan)) -> View:
+    """A total or a gain with its ``range``, which is empty where there is none."""
+    if np.isnan(bounds).any() or np.ptp(bounds) <= 1e-9 * abs(mean):
+        return View(mean=brief(mean), range="")
+    middle, low, high = alike(mean, *bounds)
+    return View(mean=middle, range=f"{low} to {high}")
+
+
+class Cases:
+    """The cases of a computed result, at every point of its sweeps, as rows in flat order."""
+
+    def __init__(self, result: Result, request: Request) -> None:
+        self.result, self.request = result, request
+        self.every = every = Picked(result, {})
+        self.record, self.actions, self.size = every.record, every.actions, every.like.size
+        self.swept = self.size > self.record.n_cases
+        self.few = self.size <= _FEW and not self.swept
+        self.best, self.rejected = every.flat("position"), every.flat("rejected")
+        self.risk, self.bounds = every.by_action("risk"), every.by_action("interval")
+        if every.allocated and "reject_risk" in self.record.fields:
+            self.risk = np.where(self.rejected[:, None], every.flat("reject_risk")[:, None], self.risk)
+        self.votes = self.record.finite and not (self.record.why_no_votes or every.allocated)
+        self._amounts: dict[int, float] = {}
+
+    def label(self, row: int) -> str:
+        """A row's label."""
+        return label_text(case_index(self.every.like, np.array([row]))[0]) if self.every.like.ndim else "This case"
+
+    def place(self, row: int, without: Hashable = None) -> str:
+        """``"patient Ann"``, along the dims that have several labels."""
+        like = self.every.like
+        at = dict(zip(like.dims, np.unravel_index(row, like.shape), strict=True))
+        dims = [dim for dim in like.dims if dim != without and like.sizes[dim] > 1]
+        return ", ".join(f"{dim} {label_text(like.get_index(dim)[at[dim]])}" for dim in dims)
+
+    def amounts(self, rows: Iterable[int]) -> list[float]:
+        """An Optimum's best amounts, rounded."""
+        assert isinstance(self.result, Optimum)
+        rows = [int(row) for row in rows]
+        self._amounts |= safe_roundings(self.result, set(rows) - set(self._amounts))
+        return [self._amounts[row] for row in rows]
+
+    def best_actions(self, rows: Iterable[int]) -> list[str]:
+        """What is best in these rows, referrals aside."""
+        if self.record.finite:
+            return [label_text(self.actions[self.best[row]]) for row in rows]
+        return [as_typed(amount) for amount in self.amounts(rows)]
+
+    def told(self, rows: Iterable[int]) -> list[View]:
+        """What a table or a sentence says of each of these rows."""
+        rows, reasons = list(rows), self.every.flat("reject_reason")
+        votes = self.every.flat("prob_best") if self.votes else None
+        return [
+            View(
+                label=self.label(row),
+                place=self.place(row),
+                action=action * (not (self.every.allocated and self.rejected[row])),
+                referred=bool(self.rejected[row]),
+                reason=str(reasons[row]),
+                estimate=self.estimate(row, self.best[row]),
+                sureness="" if votes is None else chance(votes[row, self.best[row]]),
+                **self._test(row),
+            )
+            for row, action in zip(rows, self.best_actions(rows), strict=True)
+        ]
+
+    def _test(self, row: int) -> dict[str, str]:
+        """Where the best action is a test: the ``rule`` for its results, its cost and its value."""
+        fields = self.record.fields
+        at = self.best[row] - len(self.actions) + (fields["test_rule"].shape[-1] if "test_rule" in fields else 0)
+        if at < 0:
+            return {"rule": ""}
+        rule, cost, value = (self.every.flat(key)[row, at] for key in ("test_rule", "test_cost", "test_value"))
+        return {"rule": label_text(rule), "test_cost": rounded(cost), "test_value": brief(value)}
+
+    def estimate(self, row: int, action: int) -> View:
+        """An action's ``mean`` and ``range``, rounded by their Monte Carlo errors, to two digits at least."""
+        mean, bounds = (
+            self.record.as_given(self.risk[row, action]),
+            self.record.bounds_as_given(self.bounds[row, action]),
+        )
+        gaps, widths = abs(self.risk[row] - self.risk[row, self.best[row]]), np.ptp(self.bounds[row], axis=-1)
+        # Close rivals get the digits that tell them apart, as far as their errors allow.
+        spread = min(10 * gaps[gaps > 0].min(initial=np.inf), widths[widths > 0].max(initial=0) or np.inf)
+        error = 0.6 * self._error_by_width * np.nan_to_num(widths[action])
+        texts = [rounded(x, min(error, abs(x) / 50), spread=spread if spread < abs(x) else 0) for x in (mean, *bounds)]
+        return View(mean=texts[0], range=f"{texts[1]} to {texts[2]}" * bool(widths[action] > 0))
+
+    @cached_property
+    def _error_by_width(self) -> float:
+        """The Monte Carlo error of a mean over the width of its interval, as the draws of the overall risk show it."""
+        about, fields = self.record.description, self.record.fields
+        first = dict.fromkeys(about.sweep_dims, 0)
+        draws, width = fields["overall_risk"].isel(first), np.ptp(fields["overall_interval"].isel(first).to_numpy())
+        if not width > 0:
+            return 1 / (3 * math.sqrt(about.n_draws))
+        return sampling_error(draws.to_numpy().reshape(1, -1), None, lay_out(draws, about.sample_dims)).item() / width
+
+    def points(self, most: int) -> list[Picked]:
+        """At most `most` points of the sweeps, evenly spaced. Numbers come in rising order."""
+        dims = self.result.sweep_dims
+        indexes = [self.every.like.get_index(dim) for dim in dims]
+        orders = [index.argsort() if index.dtype.kind in "iuf" else np.arange(len(index)) for index in indexes]
+        shape = [len(order) for order in orders]
+        ranks = [np.unravel_index(i, shape) for i in spaced(math.prod(shape), most)]
+        return [Picked(self.result, {d: int(o[i]) for d, o, i in zip(dims, orders, at, strict=True)}) for at in ranks]
+
+
+def setting(point: Picked) -> str:
+    """The labels of a point of the sweeps."""
+    return label_text(tuple(point.every.get_index(dim)[i] for dim, i in point.at.items()))
