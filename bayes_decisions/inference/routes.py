@@ -15,6 +15,7 @@ from bayes_decisions.inference.model.graph import ModelGraph
 from bayes_decisions.inference.model.interventions import (
     Actions,
     Options,
+    Setting,
     bind_actions,
     check_effect,
     check_new_groups,
@@ -38,7 +39,7 @@ from bayes_decisions.inference.quadrature.conditioning import Conditional, condi
 from bayes_decisions.inference.quadrature.custom_density import density_program, integrated
 from bayes_decisions.inference.quadrature.laws import Parametric, read_law
 from bayes_decisions.inference.row_blocks import Kernel
-from bayes_decisions.inference.sampling.forward import Inputs, Plan, check_not_own_parent, descendants, is_whole
+from bayes_decisions.inference.sampling.forward import Plan, check_not_own_parent, descendants, is_whole
 from bayes_decisions.inference.sampling.hidden_causes import find_hidden_causes, warn_of_unused_columns
 from bayes_decisions.inference.sampling.replicates import Quadrature, Sampler, check_nodes, pilot
 from bayes_decisions.inference.sampling.together import Together, last_steps
@@ -123,7 +124,7 @@ def _conditioned(joint: Joint, request: Request) -> Route:
     return replace(route, attrs={"given": ", ".join(joint.features)})
 
 
-def _on_grid(kernel: Conditional, rows: Rows, request: Request, settings: Sequence[Inputs] = ({},)) -> Route:
+def _on_grid(kernel: Conditional, rows: Rows, request: Request, settings: Sequence[Setting] = (Setting({}),)) -> Route:
     if request.random:
         kernel = kernel.refined(rows, max(4 * _USUAL, _usual_nodes(rows)), settings)
         count = sample_count(request, rows.posterior)

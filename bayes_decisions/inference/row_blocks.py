@@ -57,8 +57,8 @@ def evaluate_blocks(
 ) -> xr.Dataset:
     """The results of `kernel`, with dims (sample dims, row, their own).
 
-    `kernel` returns arrays of shape (draw, row, *own). With `whole_draws` every block has all the draws.
-    `cost` is the bytes that it needs for each draw and row, if more than its results take.
+    `kernel` returns arrays of shape (draw, row, *own), or that broadcast to it. With `whole_draws` every block
+    has all the draws. `cost` is the bytes that it needs for each draw and row, if more than its results take.
     """
     posterior = rows.posterior
     sizes: dict[Hashable, int] = {**dict(zip(posterior.dims, posterior.shape, strict=True)), rows.dim: rows.size}
@@ -69,7 +69,7 @@ def evaluate_blocks(
     row_side = max(1, pairs // posterior.size, 0 if whole_draws else min(rows.size, _ROWS, pairs))
     draw_sides = runner.fit_sides(layout, posterior.dims, posterior.size if whole_draws else pairs // row_side)
     job = runner.Job(
-        _OnRows(kernel, rows),
+        _OnRows(kernel, rows, outputs),
         {name: runner.Output(out.dims, out.dtype) for name, out in outputs.items()},
         {**draw_sides, rows.dim: row_side},
         progress="Predicting" if progressbar else None,
@@ -95,7 +95,8 @@ def evaluate_blocks(
 class _OnRows:
     """A kernel with the rows' values, which gives it the part of them that a block of the runner covers."""
 
-    def __init__(self, kernel: Kernel, rows: Rows) -> None:
+    def __init__(self, kernel: Kernel, rows: Rows, outputs: Mapping[str, Output]) -> None:
+        self.shapes = {name: out.shape for name, out in outputs.items()}
         self.kernel, self.values, self.labels = kernel, rows.shared | rows.per_row, rows.labels
         self.numbers = np.arange(rows.posterior.size).reshape(rows.posterior.shape)
 
@@ -104,9 +105,8 @@ class _OnRows:
         draws = self.numbers[tuple(some)].ravel()
         inputs = {name: window(value, _as_slice(draws), run) for name, value in self.values.items()}
         results = self.kernel(inputs, Block(draws, run, self.labels[run]))
-        return {
-            name: np.broadcast_to(a, (len(draws), run.stop - run.start, *a.shape[2:])) for name, a in results.items()
-        }
+        cases = len(draws), run.stop - run.start
+        return {name: np.broadcast_to(results[name], (*cases, *shape)) for name, shape in self.shapes.items()}
 
 
 def _as_slice(numbers: np.ndarray) -> Any:

@@ -84,3 +84,33 @@ def test_classes_that_are_text():
     old, new = pd.DataFrame({"kind": TEXT[CODES], "x": X}), pd.DataFrame({"kind": "?", "x": [0.5, 2]})
     pred = bd.predict_proba(model, DRAWN, "kind", new, training=old)
     assert_bayes(pred, lambda d, k: stats.norm.logpdf(new.x, A[d, k]) - np.log(3), range(3))
+
+
+@pytest.mark.parametrize("kind", ["text", "category", "category with a gap"])
+def test_labels_that_the_model_does_not_have(kind):
+    codes = 2 * (CODES % 2) if "gap" in kind else CODES
+    old = pd.DataFrame({"at": TEXT[codes] if kind == "text" else pd.Categorical.from_codes(codes, TEXT)})
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("a", shape=3)[codes], observed=X)
+    new = pd.DataFrame({"at": ["north", "west"]})
+    for data in (new, new.astype("category")):
+        np.testing.assert_allclose(means(bd.predict_outcomes(model, DRAWN, "y", data, training=old)), A[:, [2, 0]])
+    with pytest.raises(bd.InputError, match=r"'south'.*under a labelled dim"):
+        bd.predict_outcomes(model, DRAWN, "y", {"at": ["south"]}, training=old)
+
+
+def test_names_of_rows_are_no_groups():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("a", shape=3)[[2, 0, 1]], observed=X[:3])
+    with pytest.raises(bd.ModelError, match="no column of training"):
+        bd.predict_outcomes(model, DRAWN, "y", {"name": ["west"], "x": 0}, training={"name": TEXT, "x": X[:3]})
+
+
+def test_labels_that_were_their_own_codes_stay_labels():
+    model, old = shops(np.arange(3))
+    options = {"training": old, "coords": {"shop": [2, 9, 0]}}
+    expected = np.c_[A[:, 0], A[:, 2], B]
+    pred = bd.predict_outcomes(model, DRAWN, "y", {"at": [0, 2, 9], "x": 0}, **options)
+    np.testing.assert_allclose(means(pred), expected, atol=1e-4)
+    pred = bd.predict_outcomes(model, DRAWN, "y", {"x": [0]}, actions={"at": [0, 2, 9]}, **options)
+    np.testing.assert_allclose(means(pred)[:, 0], expected, atol=1e-4)

@@ -59,6 +59,12 @@ def test_actions_and_random_replicates():
     np.testing.assert_allclose(drawn[:, 0], 4 * drawn[:, 1], rtol=0.01, atol=1e-3)
 
 
+def test_an_action_that_differs_by_row():
+    model = build(*CASES["no lower bound"][:2])
+    nodes = predict(model, IDATA, "y", {"x": X}, actions={"x": {"doubled": 2 * np.array(X)}}).squeeze("action")
+    np.testing.assert_allclose(expect(nodes), 0.5 / np.outer(A, X), rtol=1e-5)
+
+
 def test_a_censored_likelihood_predicts_uncensored_rows_only():
     def logp(time, scale, event):
         return event * pt.log(2 * time / scale**2) - (time / scale) ** 2

@@ -184,6 +184,41 @@ def carry_over():
     return model
 
 
+@pytest.mark.parametrize("coords", [None, {"t": DAYS[T:]}])
+def test_a_likelihood_without_dims_takes_the_dim_of_its_series(coords):
+    with pm.Model(coords={"t": DAYS[:T]}) as model:
+        slope = pm.GaussianRandomWalk("slope", sigma=0.5, init_dist=pm.Normal.dist(), dims="t")
+        pm.Normal("y", slope * X, 0.3, observed=SERIES)
+    idata, old, new = draws(slope=SERIES), pd.DataFrame({"x": X}, DAYS[:T]), pd.DataFrame({"x": 2.0}, DAYS[T:])
+    pred = predict(model, idata, "y", new, training=old, coords=coords, replicates=MANY)
+    assert pred.indexes["t"].equals(new.index)
+    assert_moments(pred, 2 * last(idata.slope), STEPS + 0.09)
+
+
+def test_a_series_that_is_looked_up_keeps_its_draws_though_it_is_as_long_as_the_rows():
+    with pm.Model(coords={"t": DAYS[:T]}) as model:
+        walk = pm.GaussianRandomWalk("walk", pm.Normal("drift"), init_dist=pm.Normal.dist(), dims="t")
+        pm.Normal("y", walk[pm.Data("day", np.arange(T) // 2)], 0.3, observed=SERIES)
+    idata = draws(walk=SERIES, drift=0.1)
+    pred = predict(model, idata, ["y", "drift"], {"day": [T - 1]}, replicates=MANY)
+    assert pred.attrs["route"] == "general"
+    assert_moments(pred.rename(y="outcome"), last(idata.walk), 0.09)
+
+
+@pytest.mark.parametrize("dims", [(None, None), ("treated", "control")])
+@pytest.mark.parametrize("covariate", [False, True])
+def test_samples_of_unequal_size_get_the_same_new_rows(dims, covariate):
+    with pm.Model(coords={"treated": range(T), "control": range(5)}) as model:
+        base, dose = pm.Normal("base"), pm.Data("dose", X) if covariate else 1
+        pm.Normal("drug", base + 2 * dose, 1, observed=SERIES, dims=dims[0])
+        pm.Normal("placebo", base, 2, observed=X[:5], dims=dims[1])
+    idata = draws(base=3.0)
+    pred = predict(model, idata, ["placebo", "drug"], {"dose": [1, 1]} if covariate else {}, replicates=MANY)
+    assert pred.drug.shape == pred.placebo.shape == (2, 2, MANY, 1 + covariate)
+    assert_moments(pred.assign(outcome=pred.drug - pred.placebo), 2, 5)
+    assert predict(model, idata, ["placebo", "drug"]).placebo.shape[-1] == 5
+
+
 def test_the_training_covariates_carry_over_into_the_next_rows():
     pred = predict(carry_over(), {"b": 2.0}, "mu", {"x": [0.0, 0.0, 0.0]}, coords={"t": range(T, T + 3)})
     assert_close(expect(pred), 2 * (X[::-1] @ 0.5 ** np.arange(T)) * 0.5**STEPS)
@@ -382,8 +417,9 @@ def test_a_parameter_that_only_a_custom_density_reads_is_fitted():
 
 
 def test_the_values_in_the_gaps_are_their_draws():
-    with pm.Model() as model, pytest.warns(pm.exceptions.ImputationWarning):
-        y = pm.Normal("y", pm.Normal("m"), observed=np.where(np.arange(T) < 2, np.nan, SERIES))
+    with pm.Model() as model:
+        with pytest.warns(pm.exceptions.ImputationWarning):
+            y = pm.Normal("y", pm.Normal("m"), observed=np.where(np.arange(T) < 2, np.nan, SERIES))
         pm.Normal("effect", y, observed=X)
     idata = draws(m=1.0, y_unobserved=np.array([3.0, 4.0]))
     np.testing.assert_array_equal(expect(predict(model, idata, "y_unobserved")), idata.y_unobserved)

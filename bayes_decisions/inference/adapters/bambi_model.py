@@ -73,7 +73,7 @@ class BambiTwin:
 
         self._row_dim = OBS if self.response != OBS else f"{OBS}_dim_0"
         self.coords = {self._row_dim: frame.labels}
-        self.actions = frame.actions and {_ACTION: {label: at for at, label in enumerate(frame.actions)}}
+        self.actions = {_ACTION: {label: at for at, label in enumerate(frame.actions)}} if frame.actions else None
         self._draws = dict[Any, xr.DataArray]()
         with pm.Model(model=None) as self.model:
             self.model.add_coord(self._row_dim, length=len(frame.labels))
@@ -134,9 +134,8 @@ class BambiTwin:
             if isinstance(part.prior, int | float):
                 return pt.constant(float(part.prior))
             return pm.Flat(label, shape=(len(self.classes or ()) - 1,) if name == "threshold" else ())
-        values, own = self._frame.by_row(predicted[name], 1), ()
-        if values.ndim == 4:
-            own = (f"{self.response}_dim",)
+        values = self._frame.by_row(predicted[name], 1)
+        if own := [f"{self.response}_dim"] * (values.ndim == 4):
             self.model.add_coord(own[0], self._term.levels)
         dims = (self._row_dim, _CHOICES, *own)
         self._draws[key := f"<{label}>"] = xr.DataArray(
@@ -146,7 +145,7 @@ class BambiTwin:
 
     def _observe(self, parameters: dict[str, Any]) -> None:
         """The response as Bambi predicts it: before any censoring, truncation or weighting, but within constraints."""
-        family, size, dims = self._bambi.family, len(self._frame.labels), (self._row_dim,)
+        family, size, dims = self._bambi.family, len(self._frame.labels), [self._row_dim]
         seen = np.asarray(self._term.data)[np.arange(size) % len(self._term.data)]
         if isinstance(family, self._family.Cumulative | self._family.StoppingRatio):
             distribution, parameters = pm.Categorical, {"p": parameters["p"]}
@@ -160,7 +159,7 @@ class BambiTwin:
             parameters["n"] = pm.Data("<trials>", trials, dims=(*dims, _CHOICES))[:, self._choice]
             seen = np.zeros(seen.shape if self._is_table else size, np.int64)
         if self._is_table:
-            seen[:, 0], dims = trials[:, 0], (*dims, f"{self.response}_dim")
+            seen[:, 0], dims = trials[:, 0], [*dims, f"{self.response}_dim"]
         elif self._term.is_constrained:
             lower, upper = (None if np.isinf(end) else end for end in seen[0, 1:])
             distribution, parameters = (

@@ -66,7 +66,7 @@ class _NodeArrays(Forests):
         trees = np.stack(forests)  # (forest, set of trees, tree); a set has all the outputs, or one
         # A split sends to the left either all smaller values, or a set of categories.
         self._is_ordered = np.array([bool(rule.divide(np.zeros(1), 1.0)[0]) for rule in trees.flat[0].split_rules])
-        width, roots, nodes = outputs // trees.shape[1], [], []
+        width, roots, nodes = outputs // trees.shape[1], [], list[Any]()
         links: list[tuple[int, int, int, int]] = []
         for tree in trees.flat:
             own = tree.tree_structure

@@ -14,7 +14,7 @@ from pytensor.tensor.shape import Shape
 
 from bayes_decisions.errors import InputError, ModelError, listing
 from bayes_decisions.inference.general.continuation import kind_of_series, next_values, time_axis
-from bayes_decisions.inference.general.linked_rows import Separable, cannot_continue, separate
+from bayes_decisions.inference.general.linked_rows import FORECAST_REMEDY, Separable, cannot_continue, separate
 from bayes_decisions.inference.general.network import Network
 from bayes_decisions.inference.general.row_plan import Growth, RowPlan
 from bayes_decisions.inference.model import symbolic
@@ -230,5 +230,6 @@ class ForwardGraph:
         if sources := sorted(network.above([name]) & network.sources.get(name, set())):
             raise ModelError(
                 f"the distribution of {name!r} reads {listing(sources)}, from which its own observed values come, and "
-                "which new rows do not have. Put a lagged value in a pm.Data of its own, or use pm.AR."
+                "which new rows do not have. Put a lagged value in a pm.Data of its own, or use pm.AR; or "
+                f"{FORECAST_REMEDY}."
             )

@@ -132,7 +132,8 @@ def plan_rows(network: Network, targets: Sequence[str], data: NewData, coords: A
     anchor = observed[0] if observed else targets[0]
     dims = network.dims(anchor)
     axis = next((at for at, dim in enumerate(dims) if isinstance(coords, Mapping) and dim in coords), 0)
-    dim = (dims[axis] if dims else None) or _dim_of_data(network, anchor, needed.intersection(given)) or OBS
+    dim = (dims[axis] if dims else None) or _shared_dim(network, anchor, needed.intersection(given))
+    dim = dim or _dim_of_series(network, observed, needed) or OBS
     plan, asked = RowPlan(network, dim), read_coords(network.model, coords, dim)
     changed = {*needed.intersection(given), *set_by, *filter(network.was_set, needed)}
     vouched = {*(data.columns or ()), *network.posterior.fitted_data, *set(network.data).difference(needed)}
@@ -199,9 +200,17 @@ def _has_rows_of(network: Network, targets: Sequence[str], observed: str) -> boo
     return any(network.shape(name)[:1] == rows[1] and network.dims(name)[:1] in (rows[0], (None,)) for name in own)
 
 
-def _dim_of_data(network: Network, anchor: str, given: Collection[str]) -> str | None:
-    same = [name for name in sorted(given) if network.shape(name)[:1] == network.shape(anchor)[:1]]
+def _shared_dim(network: Network, anchor: str, names: Collection[str]) -> str | None:
+    """The first dim of one of `names` that has as many rows as `anchor`."""
+    same = [name for name in sorted(names) if network.shape(name)[:1] == network.shape(anchor)[:1]]
     return next((dim for name in same for dim in network.dims(name)[:1] if dim), None)
+
+
+def _dim_of_series(network: Network, observed: Sequence[str], names: Collection[str]) -> str | None:
+    """The dim of a series among `names` that runs along the `observed` rows, rather than being looked up by them."""
+    series = [name for name in names if has_order([network.variables[name]])]
+    dim = _shared_dim(network, observed[0], series) if observed else None
+    return dim if dim and linked_rows.separate(network, observed) is None else None
 
 
 def _plan_observed(
@@ -223,7 +232,8 @@ def _plan_observed(
     others = {name: own for name, own in asked.items() if name != dim}
     plan.rows = Growth(dim, fitted, 0, fitted, np.arange(fitted), known)
     if axis == 0 and (given or not is_same) and (separable := linked_rows.separate(network, observed)):
-        plan.separable, plan.groups = separable, Groups(separable.graph, separable.programs, others, given, None)
+        plan.separable = separable
+        plan.groups = Groups(separable.graph, separable.programs, others, given, None, data.columns)
 
     axes = {name: found[0] for name in given if (found := plan.growth(name)) and found[1] is plan.rows}
     tables = {name: _table(network, name, given[name], at, dim) for name, at in axes.items()}

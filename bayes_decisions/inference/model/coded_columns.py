@@ -1,6 +1,6 @@
-"""Columns of ``training`` that hold group labels, where the model indexes by their positions in its coords."""
+"""Columns of ``training`` that hold group labels, where the model indexes by their codes."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +19,8 @@ from bayes_decisions.inference.model.data_values import numbers_in
 class _Coding:
     """The groups that the codes of a column refer to: in training, and in the call."""
 
-    dim: str
+    #: None where the model has no labels for them.
+    dim: str | None
     known: pd.Index
     asked: pd.Index
     is_target: bool
@@ -34,9 +35,10 @@ class _Coding:
             if numbers_in(value) is not None and self.asked.inferred_type == "string":
                 return value
             label = plain(cells[unknown][0])
+            place = f"coords[{self.dim!r}]" if self.dim else "coords, under a labelled dim that the effects have"
             raise InputError(
                 f"{where} has {label!r}, but the groups are {listing(self.asked)}.{suggestion(label, self.asked)} "
-                f"A new group must be listed in coords[{self.dim!r}]."
+                f"A new group must be listed in {place}."
             )
         codes = (np.where(codes < 0, np.nan, codes) if cells.hasnans else codes).reshape(np.shape(value))
         if isinstance(value, xr.DataArray):
@@ -66,8 +68,9 @@ def with_codes(
 
 
 def _find_codings(model: Any, training: Any, targets: Collection[str], coords: Any) -> dict[Any, _Coding]:
-    """The columns for which ``labels[codes] == column``, for the labels of a dim and an index array of the model.
+    """The columns for which ``labels[codes] == column``, for an index array of the model.
 
+    The labels are those of a dim or, for text, the column's own.
     A column that the model reads as it is, and codes that are a column themselves, need no translation. Codes that
     the model also computes with, as in a trend, could not follow a change of `coords`.
     """
@@ -82,16 +85,30 @@ def _find_codings(model: Any, training: Any, targets: Collection[str], coords: A
     found = {}
     for key in training:
         column = training[key]
-        if not dims or getattr(column, "ndim", 1) != 1 or _is_among(numbers[key], others):
+        if not indices or getattr(column, "ndim", 1) != 1 or _is_among(numbers[key], others):
             continue
         fits, cells = [], _cells(column)
         for dim, known in dims.items():
             new = _cells(asked[dim]) if dim in asked else known
             if known.is_unique and new.is_unique and (codes := known.get_indexer(cells)).min(initial=0) >= 0:
                 fits += [_Coding(dim, known, new, _is_among(codes, labels))] * _is_among(codes, indices)
+        if not fits and numbers[key] is None:
+            fits = [_Coding(None, own, own, _is_among(codes, labels)) for codes, own in _own_labels(column, indices)]
         if fits and all(coding.asked.equals(fits[0].asked) for coding in fits):
             found[key] = fits[0]
     return found
+
+
+def _own_labels(column: Any, indices: Iterable[np.ndarray]) -> Iterator[tuple[np.ndarray, pd.Index]]:
+    """The indices that group the rows just as `column` does, each with the label of every code."""
+    cells = _cells(column)
+    for codes in indices if cells.has_duplicates and not cells.hasnans else ():
+        if codes.shape == cells.shape:
+            seen = cells[np.unique(codes, return_index=True)[1]]
+            for labels in (getattr(getattr(column, "dtype", None), "categories", seen), seen):
+                if labels.is_unique and np.array_equal(labels.get_indexer(cells), codes):
+                    yield codes, labels
+                    break
 
 
 def _with(table: Any, columns: Mapping[Any, Any]) -> Any:

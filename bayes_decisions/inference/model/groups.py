@@ -4,7 +4,7 @@ The parameters always keep their training order, and it is the rows' group codes
 group gets the next code, and each table that codes are looked up in gets a further entry for it.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -57,7 +57,9 @@ class Groups:
         coords: Mapping[str, pd.Index],
         given: Mapping[str, Any],
         random_seed: Any,
+        columns: Collection[str] | None = None,
     ) -> None:
+        self._columns = set(map(graph.slot, columns or ()))
         self._graph, self._programs, self._given, self._seed = graph, programs, given, random_seed
         self._levels = {dim: self._read_levels(dim, labels) for dim, labels in coords.items()}
         self._levels = {dim: own for dim, own in self._levels.items() if not own.asked.equals(own.known)}
@@ -79,7 +81,7 @@ class Groups:
             return np.where(gaps, np.nan, self.encode(name, np.where(gaps, values[~gaps][0], values), rows))
         dim, labels = self._labels(name)
         levels = self._levels.get(dim or "")
-        if labels is not None and self._are_labels(name, values, labels):
+        if labels is not None and (self._are_labels(name, values, labels) or self._held_labels(name, levels)):
             return self._find_labels(name, values, rows, str(dim), labels)
         values = as_numbers(name, values)
         size = len(levels.asked) if levels else min(lookup.size for lookup in lookups)
@@ -142,6 +144,13 @@ class Groups:
         if isinstance(dtype, pd.CategoricalDtype) and pd.Index(values.ravel().tolist()).isin(labels).all():
             return True
         return values.dtype.kind in "OUST" and _has_text(values)
+
+    def _held_labels(self, name: str, levels: _Levels | None) -> bool:
+        """Whether `name` is a column of ``training`` whose codes were the labels too, as 0, 1, 2, ... are."""
+        if levels is None or name not in self._columns or levels.asked.dtype.kind not in "iuf":
+            return False
+        codes = self._graph.training(name).ravel()
+        return np.array_equal(levels.known.get_indexer(codes), codes)
 
     def _read_levels(self, dim: str, asked: pd.Index) -> _Levels:
         if not asked.is_unique:

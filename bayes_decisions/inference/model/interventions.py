@@ -133,7 +133,7 @@ def bind_actions(
     slots, choices = set_inputs(graph, options), list[list[np.ndarray | str]]()
     for name, slot in zip(options, slots, strict=True):
         choices.append([])
-        groups = Groups(graph, programs, levels, {slot: next(iter(options[name].values()))}, None)
+        groups = Groups(graph, programs, levels, {slot: next(iter(options[name].values()))}, None, data.columns)
         given = [_read_value(graph, name, value, _row_axis(programs, slot), rows) for value in options[name].values()]
         for label, values in zip(options[name], given, strict=True):
             values = _encoded(graph, groups, name, label, values, rows)[None, None]

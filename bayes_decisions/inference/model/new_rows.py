@@ -68,7 +68,7 @@ def bind_rows(
     dim = _row_dim(graph, row_axes)
     coords = read_coords(graph.model, coords, dim)
     given = _by_slot(graph, data)
-    groups = Groups(graph, programs, {k: v for k, v in coords.items() if k != dim}, given, random_seed)
+    groups = Groups(graph, programs, {k: v for k, v in coords.items() if k != dim}, given, random_seed, data.columns)
 
     constants = {name: value for program in programs for name, value in program.constants.items()}
     per_row = [name for name in needed if name in row_axes and name not in graph.free]

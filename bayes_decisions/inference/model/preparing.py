@@ -9,6 +9,7 @@ from bayes_decisions.inference.model import symbolic
 from bayes_decisions.inference.model.coded_columns import with_codes
 from bayes_decisions.inference.model.new_data import NewData, read_data, read_table
 from bayes_decisions.inference.model.split_rows import (
+    with_common_rows,
     without_filled_gaps,
     without_fitted_rows,
     without_imputation,
@@ -80,6 +81,8 @@ def prepare(
     model = without_filled_gaps(model, [*new, *(actions if isinstance(actions, Mapping) else ())])
     if len(names) == 1 and not new.keeps_values and actions is None:
         model = without_unknown_effects(model, names[0], new)
+    if targets is not None and not new.keeps_values:
+        model = with_common_rows(model, names)
     for name in names:
         model = with_rows_first(model, name, new, coords)
     return Prepared(without_fitted_rows(model, names), names, new, actions)

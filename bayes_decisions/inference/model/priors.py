@@ -110,14 +110,18 @@ def _offsets(model: Any) -> set[Any]:
     return found
 
 
-def _kind(variable: Any) -> str:
+def _operation(variable: Any) -> Any:
     op = variable.owner.op
-    return type(getattr(op, "scalar_op", None) or getattr(op, "core_op", None) or op).__name__
+    return getattr(op, "scalar_op", None) or getattr(op, "core_op", None) or op
+
+
+def _kind(variable: Any) -> str:
+    return type(_operation(variable)).__name__
 
 
 def _is_standard(rv: Any) -> bool:
     """Whether it is an array of normals with the mean 0 and the standard deviation 1."""
-    if not rv.ndim or _kind(rv) != "NormalRV":
+    if not rv.ndim or not isinstance(_operation(rv), pm.Normal.rv_type):
         return False
     mean, sd = (symbolic.as_tensor(one) for one in rv.owner.inputs[-2:])
     if any(symbolic.value_of(root) is None for root in symbolic.roots_read([mean, sd])):

@@ -131,6 +131,32 @@ def without_fitted_rows(model: Any, targets: Collection[str]) -> Any:
     return copy_model(root, replacements) if replacements else model
 
 
+def with_common_rows(model: Any, targets: Collection[str]) -> Any:
+    """`model`, where observed `targets` that are alike in all their rows have the rows of the others.
+
+    Two samples of unequal size then get the same new rows.
+    """
+    root = model.root
+    listed = [rv for rv in root.observed_RVs if rv.name in targets and rv.ndim == 1 and not symbolic.has_dims(rv)]
+    if len(listed) < 2:
+        return model
+    read = set(ancestors(arg for part in (*root.basic_RVs, *root.potentials) for arg in part.owner.inputs))
+    values = {rv: evaluated(root.rvs_to_values[rv]) for rv in listed}
+    alike = [rv for rv in listed if rv not in read and not rv.owner.op.ndim_supp and _is_alike_in_all_rows(rv)]
+    anchor = min(listed, key=alike.__contains__)
+    shape, dims = values[anchor].shape, root.named_vars_to_dims.get(anchor.name)
+    others = [rv for rv in alike if values[rv].shape != shape or root.named_vars_to_dims.get(rv.name, dims) != dims]
+    gone = [part.name for part in (*others, *root.deterministics) if not set(others).isdisjoint(ancestors([part]))]
+    if not others or not set(gone).difference(rv.name for rv in others).isdisjoint(targets):
+        return model
+    observed = {resized(rv, shape, rv.name): (pt.constant(np.resize(values[rv], shape)), dims) for rv in others}
+    return copy_model(root, {}, without=gone, observed=observed)
+
+
+def _is_alike_in_all_rows(rv: Any) -> bool:
+    return all(all(part.type.broadcastable) for part in _parameters(rv) if isinstance(part.type, TensorType))
+
+
 def without_unknown_effects(model: Any, target: str, given: Collection[str]) -> Any:
     """`model` without the free variables after an unobserved `target` that lead to nothing `given`.
 

@@ -127,8 +127,8 @@ class _Matcher:
         self._named = {full_name(model, key) for key in (*data, *actions)}
         self._labels = [model.root.rvs_to_values[rv] for rv in model.root.observed_RVs if rv.name in targets]
         labels = [symbolic.value_of(symbolic.strip_casts(value)) for value in self._labels]
-        labels = [values for values in labels if values is not None and len(np.unique(values)) > 1]
-        self._label_sources = [source for values in labels for source in table.find(values)]
+        varied = [values for values in labels if values is not None and len(np.unique(values)) > 1]
+        self._label_sources = [source for values in varied for source in table.find(values)]
         #: The ``pm.Data`` of each entry that the model reads.
         self.variables: dict[Any, Any] = {}
         self._added: dict[Any, Dims] = {}

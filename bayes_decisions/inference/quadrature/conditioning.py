@@ -16,6 +16,7 @@ from pytensor.tensor.shape import SpecifyShape
 from bayes_decisions.errors import InputError, ModelError, plain
 from bayes_decisions.inference.engine import Program
 from bayes_decisions.inference.model.graph import ModelGraph
+from bayes_decisions.inference.model.interventions import Setting
 from bayes_decisions.inference.model.joint_density import Density, Joint
 from bayes_decisions.inference.model.new_rows import Rows
 from bayes_decisions.inference.model.target_values import has_known_values, target_values
@@ -100,7 +101,7 @@ class Conditional:
             values = (part or self.density).run(inputs | {self.target: y.reshape(y.shape + self.own)})
         return np.ascontiguousarray(np.broadcast_to(np.moveaxis(values, 0, -1), (*cells, len(y))))
 
-    def refined(self, rows: Rows, count: int, settings: Sequence[Inputs] = ({},)) -> "Conditional":
+    def refined(self, rows: Rows, count: int, settings: Sequence[Setting] = (Setting({}),)) -> "Conditional":
         """This with at least `count` nodes, and as many more as the rows need under a few draws and each action."""
         if self.values is not None:
             return replace(self, count=len(self.values))

@@ -131,7 +131,7 @@ def integrated(graph: ModelGraph, program: Program, rows: Rows, settings: list[S
     seen = graph.training(graph.target)
     kernel = Conditional(graph.target, Density(program, {}, ()), seen.shape[1:], count=_TRIAL_NODES)
     inputs, block = pilot(rows, _TRIED, _TRIED)
-    inputs |= settings[0]
+    inputs = inputs | settings[0]
     trained = spread(graph.n_rows, 8 * _TRIED)
     training = graph.training_inputs(program, trained), Block(np.arange(1), slice(0, len(trained)), pd.Index(trained))
     unscaled = []

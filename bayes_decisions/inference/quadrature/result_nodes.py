@@ -47,7 +47,7 @@ Values = Mapping[Cell, Array]
 @about("test_nodes")
 def read_test_nodes(given: Any, tests: Sequence[str]) -> dict[str, int]:
     """The number of nodes of those tests for which the user has set it."""
-    given = {} if given is None else given if isinstance(given, Mapping) else dict.fromkeys(tests or [None], given)
+    given = {} if given is None else given if isinstance(given, Mapping) else dict.fromkeys(tests or [""], given)
     if any(name not in tests for name in given):
         raise InputError(f"test_nodes must be about the tests in tests=, which are {listing(tests)}.")
     return {name: read_count(count, "test_nodes", 2 * NODE_GROUPS) for name, count in given.items()}
@@ -178,7 +178,8 @@ def _lay_axis(joint: Joint, density: _ResultDensity, rows: Rows, cell: Cell, cou
         lower, upper = (ends[side].reshape(*ends[side].shape[:3], -1)[..., cell.position] for side in ends)
         bounds = Bounds(lower.min(axis=(0, 1))[None, :, None], upper.max(axis=(0, 1))[None, :, None])
         ticks = even_ticks(np.full((1, 1), 0.5), count or _CONTINUOUS)
-        found = continuous_grid(lambda y: log_density(inputs, y), bounds, np.nanquantile(seen, [0.1, 0.5, 0.9]), ticks)
+        low, middle, high = np.nanquantile(seen, [0.1, 0.5, 0.9])
+        found = continuous_grid(lambda y: log_density(inputs, y), bounds, (low, middle, high), ticks)
         return found.values[0], np.log(found.spacing[0])
 
     width = 256 * len(density.candidates)
@@ -247,7 +248,7 @@ class _Likelihood:
             mass = np.exp(found).sum(axis=-1)
         lost = np.where(mass > 0, abs(mass - 1), np.inf).mean(axis=0)
         if not (lost <= _LOST[self.kind]).all():
-            row, state = np.unravel_index(np.argmax(~(lost <= _LOST[self.kind])), lost.shape)
+            row, state = np.argwhere(~(lost <= _LOST[self.kind]))[0]
             raise ModelError(
                 f"the results of the test {self.name!r} in row {plain(block.labels[row])!r} do not fit on "
                 f"{values.shape[1]} nodes: under one class their probabilities sum to "
