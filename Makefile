@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # Small matrices gain nothing from BLAS threads, and parallel chains or tests lose much to them.
 ONE_BLAS_THREAD := OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1
 
-.PHONY: demo test minimums lint docs notebooks bench compare
+.PHONY: demo test minimums lint docs reference notebooks bench compare
 
 demo: $(VENV)/.models
 	$(ONE_BLAS_THREAD) $(BIN)/python -m models.demo
@@ -34,6 +34,9 @@ lint: $(VENV)/.dev
 # Runs the code in the README and the manual.
 docs: $(VENV)/.test
 	$(ONE_BLAS_THREAD) $(BIN)/python .ci/run_pages.py README.md docs/*.md
+
+reference: $(VENV)/.test
+	$(BIN)/python .ci/reference.py
 
 # Runs the notebooks and stores their outputs; NOTEBOOK_OUTPUT="--output-dir DIR" stores them elsewhere.
 NOTEBOOK_OUTPUT ?= --inplace

@@ -1,17 +1,16 @@
 """The package's shape: its layers, and its manual."""
 
 import ast
-import inspect
 import re
+import runpy
+from collections import Counter
 from pathlib import Path
-
-import pytest
 
 import bayes_decisions as bd
 
 PACKAGE = Path(bd.__file__).parent
-LAYERS = {"errors": 0, "stats": 1, "compute": 1, "inputs": 1, "losses": 2, "decision": 3, "inference": 4, "analysis": 5}
-LAYERS |= {"files": 6, "plots": 6, "report": 6, "cli": 7, "__init__": 8}
+LAYERS = {"errors": 0, "stats": 1, "compute": 1, "inputs": 2, "losses": 3, "decision": 4, "inference": 5, "analysis": 6}
+LAYERS |= {"files": 7, "plots": 7, "report": 7, "cli": 8, "__init__": 9}
 
 
 def imports(path):
@@ -49,11 +48,26 @@ def test_the_engine_is_imported_only_through_its_interface():
             assert parts[1:3] != ["inference", "engine"] or inside.isdisjoint(parts[3:4]), path
 
 
-@pytest.mark.parametrize("name", bd.__all__)
-def test_a_public_name_has_a_docstring_and_a_current_reference_entry(name):
-    public = getattr(bd, name)
-    assert public.__doc__
-    page = (Path(__file__).parents[1] / "docs" / "reference.md").read_text(encoding="utf-8")
-    (entry,) = re.findall(rf"^\| `{name}(\(.*?\))?` \|", page, re.MULTILINE)
-    if entry or inspect.isfunction(public):
-        assert re.findall(r"(?:\(|, )([a-z_]\w*)", entry) == list(inspect.signature(public).parameters)
+def test_no_module_uses_the_private_names_of_another():
+    for path in PACKAGE.rglob("*.py"):
+        tree = ast.parse(path.read_text(encoding="utf-8"))
+        nodes = list(ast.walk(tree))
+        own = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+        own |= {node.id for node in nodes if isinstance(node, ast.Name)}
+        own |= {node.attr for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)}
+        own |= {"_replace", "_asdict", "_fields"}  # Public on a NamedTuple
+        for node in nodes:
+            if isinstance(node, ast.Attribute) and re.match("_[^_]", node.attr) and node.attr not in own:
+                assert ast.unparse(node.value) in ("self", "cls", "super()"), f"{path}:{node.lineno}"
+        assert not [parts for parts in imports(path) if parts[0] == "bayes_decisions" and re.match("_[^_]", parts[-1])]
+
+
+def test_each_file_name_is_used_once():
+    names = Counter(path.name for path in PACKAGE.rglob("[a-z]*.py"))
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+def test_the_reference_is_that_of_the_docstrings():
+    root = Path(__file__).parents[1]
+    page = runpy.run_path(str(root / ".ci" / "reference.py"))["page"]()
+    assert page == (root / "docs" / "reference.md").read_text(encoding="utf-8"), "Run: make reference"

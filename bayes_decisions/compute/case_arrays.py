@@ -39,29 +39,31 @@ class CaseArray:
 
 
 def map_arrays(holder: Holder, function: Callable[[CaseArray], CaseArray]) -> Holder:
-    """`holder` with `function` applied once to each `CaseArray` in it.
+    """`holder` with `function` applied once to each `CaseArray` in it."""
+    return map_held(holder, (CaseArray,), functools.cache(function))
+
+
+def map_held(value: Any, kinds: tuple[type, ...], function: Callable[[Any], Any]) -> Any:
+    """`value` with `function` applied to whatever it holds of these `kinds`.
 
     They are looked for in dataclasses, partial functions, and plain tuples, lists and dicts.
     """
-    return _visit(holder, functools.cache(function))
-
-
-def _visit(value: Any, function: Callable[[CaseArray], CaseArray]) -> Any:
-    """As a closure this would be a reference cycle, which keeps a chunk's arrays until the next garbage collection."""
-    if isinstance(value, CaseArray):
+    # A closure here would be a reference cycle, which keeps a chunk's arrays until the next garbage collection.
+    if isinstance(value, kinds):
         return function(value)
     if type(value) in (tuple, list):
-        parts = [_visit(part, function) for part in value]
+        parts = [map_held(part, kinds, function) for part in value]
         return value if all(new is old for new, old in zip(parts, value, strict=True)) else type(value)(parts)
     if type(value) is dict:
         old = list(value.values())
-        return value if (new := _visit(old, function)) is old else dict(zip(value, new, strict=True))
+        return value if (new := map_held(old, kinds, function)) is old else dict(zip(value, new, strict=True))
     if isinstance(value, functools.partial):
-        called, arguments, keywords = _visit((value.func, value.args, value.keywords), function)
+        called, arguments, keywords = map_held((value.func, value.args, value.keywords), kinds, function)
         return functools.partial(called, *arguments, **keywords)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.init}
-        return value if (changed := _visit(fields, function)) is fields else dataclasses.replace(value, **changed)
+        changed = map_held(fields, kinds, function)
+        return value if changed is fields else dataclasses.replace(value, **changed)
     return value
 
 

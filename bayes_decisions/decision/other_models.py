@@ -87,7 +87,7 @@ def _along(record: Record, dim: Hashable, base: int) -> Alternatives:
     else:
         best = fields["best"].variable
         step = abs(best - best.isel(at_base))
-        differs, moved = step > 1e-6 * abs(best).max(dim), by_point(step.max(cases))
+        differs, moved = step > 1e-6 * abs(best).max([dim]), by_point(step.max(cases))
         own, kept = score, fields[f"keeping_{dim}"].variable if f"keeping_{dim}" in fields else None
         if kept is not None and not np.allclose(kept.isel(at_base), own.isel(at_base), rtol=1e-6, atol=0):
             kept = None  # The base that it was computed for is no longer in the result.

@@ -50,6 +50,8 @@ class Plan(Result):
     lower_bound = Field("The least that was open to each item; -inf where there was no bound.")
     upper_bound = Field("The most that was open to each item; inf where there was no bound.")
     baseline = Field("Today's plan.", _BASELINE)
+    baseline_allowed = Field("Whether today's plan meets the bounds and limits.", _BASELINE)
+    proven = Field("Whether it is proven that no plan of whole numbers is better on these draws.")
     gain = Field("The baseline's mean loss less the plan's, also under a criterion.", _BASELINE)
     gain_mcse = Field("The Monte Carlo error of `gain`.", _BASELINE)
     gain_interval = Field("The interval of the gain; `draws_of` says what it covers.", _BASELINE)

@@ -193,7 +193,8 @@ def _title(record: Record) -> str:
     draws = f"{about.n_draws:,} draws" if about.sample_dims else "point values"
     source = ".".join(about.origin[key] for key in ("group", "var_name") if key in about.origin)
     kind = record.kind.replace("WithTests", " with tests")
-    return f"{kind}: {' × '.join(parts)}, from {draws}{f' of {source}' if source else ''}"
+    point = "".join(f", at {dim} = {_label(plain(label), record)}" for dim, label in about.point.items())
+    return f"{kind}: {' × '.join(parts)}{point}, from {draws}{f' of {source}' if source else ''}"
 
 
 def _printout(record: Record) -> tuple[pd.DataFrame | None, list[str]]:

@@ -12,6 +12,9 @@ from bayes_decisions.inputs.names import ACTION, TEST
 from bayes_decisions.losses.loss_functions import LossFunction
 from bayes_decisions.losses.loss_matrix import LossMatrix
 
+#: In place of a loss, in a result from a file that did not keep it.
+NOT_RECORDED = "<not recorded>"
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Description:
@@ -34,6 +37,8 @@ class Description:
         Whether all cases share one posterior, which weights that vary by case do not give.
     origin : mapping
         The ``var_name`` and ``group`` of the draws, where they have them.
+    point : mapping
+        The label along each sweep dim that ``sel`` took away.
     """
 
     given_as: str
@@ -49,6 +54,7 @@ class Description:
     n_replicates: int = 0
     joint: bool = True
     origin: Mapping[str, str] = field(default_factory=dict)
+    point: Mapping[Hashable, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)

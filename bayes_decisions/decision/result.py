@@ -17,6 +17,7 @@ from bayes_decisions.decision.problem import LossDraws, Problem
 from bayes_decisions.decision.record import Description, Record
 from bayes_decisions.decision.reject import Reject
 from bayes_decisions.decision.rules import Rules
+from bayes_decisions.decision.sweep_point import problem_at, read_point, record_at
 from bayes_decisions.errors import InputError, warn
 from bayes_decisions.inputs.names import ACTION, REPLICATE, STATE
 from bayes_decisions.losses.criteria import Criterion
@@ -57,7 +58,7 @@ class Field:
 
 
 class Result:
-    """What `Decision` and `Optimum` share.
+    """What `Decision`, `Optimum` and `Plan` share.
 
     A result has its own copy of the costs, but only a reference to its draws: do not change those in place while it is
     in use.
@@ -153,6 +154,14 @@ class Result:
             return self
         fields = in_memory(self._record.fields, progressbar, **options)
         return _checked(type(self), replace(self._record, fields=fields), problem_of(self, "compute"))
+
+    def sel(self, **labels: Any) -> Self:
+        """The result at one value of each sweep dim that is named, as in ``d.sel(price=250)``.
+
+        It keeps its draws, so `compare`, the plots and the report take it.
+        """
+        point = read_point(self._record, labels)
+        return type(self)(record_at(self._record, point), self._problem and problem_at(self._problem, point))
 
     def summary(self) -> pd.DataFrame:
         """A table with a row a case, in the terms given: loss or utility.

@@ -1,4 +1,4 @@
-"""Writing a result as CSV, Parquet or netCDF."""
+"""The command line's files: a result as CSV, Parquet or netCDF."""
 
 import io
 import re
@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
+import xarray as xr
 
 from bayes_decisions.errors import InputError, require
+from bayes_decisions.files.sources import kind_of
 
 if TYPE_CHECKING:
     from bayes_decisions.decision.result import Decision
@@ -16,6 +18,9 @@ if TYPE_CHECKING:
 Writer = Callable[["Decision", Path], None]
 #: What a spreadsheet would run. A signed number is only a number.
 _FORMULA = re.compile(r"(?![-+]\d+(\.\d+)?\Z)(\s*[-+=@]|[\t\r])")
+
+#: The columns of a summary that follow the labels, and are not numbers.
+_WORDS, _FLAGS = ["interval", "reject_reason"], ["too_close", "rejected"]
 
 
 def writer_for(path: Path) -> Writer:
@@ -27,8 +32,7 @@ def writer_for(path: Path) -> Writer:
         require("pyarrow", "files", "Writing Parquet")
         return _write_parquet
     if extension in (".nc", ".nc4", ".netcdf"):
-        for module in ("h5netcdf", "h5py"):
-            require(module, "files", "Writing netCDF")
+        require_netcdf()
         return _write_netcdf
     raise InputError(f"Cannot write {path}: its extension must be .csv, .parquet or .nc.")
 
@@ -62,7 +66,40 @@ def _write_parquet(result: "Decision", path: Path) -> None:
 
 
 def _write_netcdf(result: "Decision", path: Path) -> None:
-    # In memory first: HDF5 crashes the process when it closes a file that it failed to write.
+    path.write_bytes(netcdf_bytes(result.to_dataset()))
+
+
+def require_netcdf() -> None:
+    """Say how to install what writes netCDF, if it is missing."""
+    for module in ("h5netcdf", "h5py"):
+        require(module, "files", "Writing netCDF")
+
+
+def netcdf_bytes(data: xr.Dataset) -> bytes:
+    """A netCDF file, made in memory: HDF5 crashes the process when it closes a file that it failed to write."""
     image = io.BytesIO()
-    result.to_dataset().drop_encoding().to_netcdf(image, engine="h5netcdf")
-    path.write_bytes(image.getvalue())
+    data.drop_encoding().to_netcdf(image, engine="h5netcdf")
+    return image.getvalue()
+
+
+def read_summary(path: Path) -> pd.DataFrame:
+    """The table in a CSV or Parquet file from `writer_for`, indexed by the cases. A CSV's labels come back as text."""
+    try:
+        if kind_of(path) == "parquet":
+            require("pyarrow", "files", "Reading Parquet")
+            table = pd.read_parquet(path)
+        else:
+            table = pd.read_csv(path, dtype=str, keep_default_na=False).map(_from_text).rename(columns=_from_text)
+            for name in table.columns[list(table).index("best") + 1 :].difference(_WORDS):
+                cells = table[name].replace("", "nan")
+                table[name] = cells.map({"True": True, "False": False}.__getitem__ if name in _FLAGS else float)
+        cases = list(table)[: list(table).index("choice")]
+        if {"best", "lower", "upper", "rejected"} <= set(table):
+            return table.set_index(cases) if cases else table
+    except (ValueError, KeyError, OSError) as error:
+        raise InputError(f"{path} is no saved result, or is damaged ({error}).") from error
+    raise InputError(f"{path} is no saved result.")
+
+
+def _from_text(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell[1:]) else cell

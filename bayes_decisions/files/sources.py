@@ -38,11 +38,16 @@ _ENCODINGS = (*_UNICODE, "cp1252", "cp1250", "cp1251", "cp932", "gb18030")
 _PRIOR: dict[str | None, float] = {"Windows-1252": 4 / 3}
 
 
-def existing(path: PathLike) -> Path:
-    """`path` with ``~`` expanded, if something is there."""
+def as_path(path: PathLike) -> Path:
+    """`path` with ``~`` expanded."""
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"path must be a file's name, not a {type(path).__name__}.")
-    found = Path(os.path.expanduser(path))
+    return Path(os.path.expanduser(path))
+
+
+def existing(path: PathLike) -> Path:
+    """`path` with ``~`` expanded, if something is there."""
+    found = as_path(path)
     if not os.path.exists(found):
         neighbours = os.listdir(found.parent) if os.path.isdir(found.parent) else []
         raise InputError(f"There is no file {str(path)[:200]!r}.{suggestion(found.name, neighbours)}")

@@ -39,7 +39,7 @@ def read_trace(path: Path, chunks: Chunks, group: str | None) -> dict[str, xr.Da
     root = groups.pop("/")
     groups = {key.strip("/"): dataset for key, dataset in groups.items()}
     if root.data_vars:
-        groups.setdefault(group or ("predictions" if _is_prediction(root) else "posterior"), root)
+        groups.setdefault(group or ("predictions" if is_prediction(root) else "posterior"), root)
     else:
         # A DataTree saves the labels that all its groups share only once, above them.
         groups = {key: _with_labels(dataset, root) for key, dataset in groups.items()}
@@ -78,7 +78,7 @@ def true_draws(groups: dict[str, xr.Dataset], source: str) -> dict[str, xr.Datas
     return groups | {key: groups[key].isel(kept) for key in alike if not key.startswith(("warmup", "prior"))}
 
 
-def _is_prediction(dataset: xr.Dataset) -> bool:
+def is_prediction(dataset: xr.Dataset) -> bool:
     """Whether `predict_proba` or `predict_outcomes` made it."""
     main = "probability" in dataset or ("outcome" in dataset and NODES in dataset.attrs)
     return main and (DIVERGENCES in dataset.attrs or "state" in dataset.dims or NODES in dataset.attrs)

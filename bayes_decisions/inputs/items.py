@@ -52,7 +52,7 @@ def read_by_item(value: Any, name: str, aligner: Aligner, over: Dims, *, finite:
     variable = aligner.align(value, name, own=over).compute()
     check_numeric(variable, name)
     variable = variable.astype(float)
-    if (bad := (~np.isfinite(variable) if finite else variable.isnull()).to_numpy()).any():
+    if (bad := ~np.isfinite(variable.data) if finite else np.isnan(variable.data)).any():
         found, place = first_bad(aligner.layout.label(variable), bad)
         raise InputError(f"{name} is {'NaN' if np.isnan(found) else 'infinite'}{place}. Give a number there.")
     return variable

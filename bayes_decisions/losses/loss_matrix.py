@@ -1,6 +1,6 @@
 """The loss of each action in each state."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -161,15 +161,22 @@ def parts_of(matrix: LossMatrix) -> Parts:
     return Parts(matrix._table, dict(matrix._cells), matrix._loose)
 
 
+def from_parts(parts: Parts) -> LossMatrix:
+    """The matrix that is held so."""
+    matrix = LossMatrix(parts.table)
+    matrix._cells, matrix._loose = dict(parts.cells), parts.loose
+    return matrix
+
+
+def map_parts(matrix: LossMatrix, change: Callable[[xr.DataArray], xr.DataArray]) -> LossMatrix:
+    """A matrix with a `change` to its table and to each cell that varies."""
+    table, cells, loose = parts_of(matrix)
+    return from_parts(Parts(change(table), {at: change(cell) for at, cell in cells.items()}, loose))
+
+
 def mean_over(matrix: LossMatrix, dims: Sequence[Hashable]) -> LossMatrix:
     """A matrix averaged over some of the dims along which it varies."""
-
-    def mean(part: xr.DataArray) -> xr.DataArray:
-        return part.mean([dim for dim in dims if dim in part.dims], skipna=False)
-
-    averaged = LossMatrix(matrix)
-    averaged._table, averaged._cells = mean(matrix._table), {at: mean(cell) for at, cell in matrix._cells.items()}
-    return averaged
+    return map_parts(matrix, lambda part: part.mean([dim for dim in dims if dim in part.dims], skipna=False))
 
 
 def _cell_text(cell: xr.DataArray) -> str:

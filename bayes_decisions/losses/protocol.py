@@ -1,6 +1,6 @@
 """The one question that every form of loss answers: each draw's loss of each action, for a block of cases."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
@@ -98,6 +98,10 @@ class Losses:
     def settled(self, best: CaseArray) -> Self:
         """The same loss of the `best` numeric actions, which are those that a result reports."""
         return replace(self, values=best)
+
+    def at_point(self, point: Mapping[Hashable, int]) -> Self:
+        """The same loss, for a problem whose arrays are about to be cut at these positions along sweep dims."""
+        return self
 
     def atoms(self, cases: Cases) -> Iterator[Atoms]:
         """The losses that may occur, for one action after another. Each is valid until the next."""

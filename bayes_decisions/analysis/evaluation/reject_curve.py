@@ -124,6 +124,8 @@ def reject_curve(
     name = record.description.given_as
     covers = f"the expected {name} of" if decision.draws_of == "risk" else f"the mean {name} that may occur in"
     attrs = attrs_of(record, "reject_curve") | {"covers": f"{covers} the cases kept", "by": by}
+    if problem.charges_rejection:
+        attrs["charge"] = "cost" if problem.reject_fee is None else "fee"
     data = xr.Dataset(fields, {COVERAGE: kept / n_cases, CI_BOUND: BOUNDS}, attrs)
     if record.is_utility:
         data = data.assign({new: as_utility(data[old]) for new, old in _AS_UTILITY.items() if old in data})

@@ -38,8 +38,9 @@ class RejectCurve:
     """
 
     _data: xr.Dataset
-    #: The mean loss of the cases kept (point, draw), and the draws' weights. There may be no draws.
-    _draws: np.ndarray
+    #: The mean loss of the cases kept (point, draw), and the draws' weights. There may be no draws, and a stored
+    #: ``to_dataset()`` has lost them.
+    _draws: np.ndarray | None
     _weights: np.ndarray | None
     #: The decision's rules, for their cost or fee.
     _reject: Reject | None = None
@@ -84,8 +85,9 @@ class RejectCurve:
         """
         limit = check_number(target, "target")
         limit += 1e-12 * abs(limit)
-        sampled = bool(self._draws.shape[-1])
-        under = average((self._draws <= limit), self._weights) if sampled else np.full(self.risk.size, np.nan)
+        draws = np.empty(0) if self._draws is None else self._draws
+        sampled = bool(draws.shape[-1])
+        under = average((draws <= limit), self._weights) if sampled else np.full(self.risk.size, np.nan)
         if prob is None:
             holds = self.risk.to_numpy() <= limit
         elif not 0 < check_number(prob, "prob") <= 1:
@@ -94,8 +96,8 @@ class RejectCurve:
             holds = under >= prob * (1 - 1e-12)
         else:
             raise InputError(
-                "prob needs draws that all cases share, which point values and weights that vary by case do not give. "
-                "Pass prob=None to hold the mean risk under the target."
+                "prob needs draws that all cases share, which point values, weights that vary by case and a stored "
+                "to_dataset() do not give. Pass prob=None to hold the mean risk under the target."
             )
         if not holds.any():
             reach = (
@@ -124,7 +126,8 @@ class RejectCurve:
                 f"Meeting target={target:g} takes rejecting cases where that costs more than it saves, which no "
                 "cost or fee does. Use by='risk'."
             )
-        assert self._reject is not None
+        if self._reject is None:
+            raise InputError("A stored to_dataset() lacks the cost or fee. Save the curve with write_result.")
         cases = self._data.attrs["n_cases"]
         return Reject(cost=self._reject.cost, fee=self._reject.fee, max_share=round((1 - kept) * cases) / cases)
 
@@ -166,14 +169,10 @@ class RejectCurve:
     def _sentences(self, table: pd.DataFrame) -> list[str]:
         attrs, kept = self._data.attrs, "expected_utility" if self._is_utility else "risk"
         level = f"The {100 * attrs['ci_prob']:.6g}% interval ({attrs['ci_kind'].upper()}) covers {attrs['covers']}."
-        lines = [level if self._draws.size else "There is no interval, since the cases share no draws."]
+        lines = [level if self.interval.notnull().any() else "There is no interval, since the cases share no draws."]
         if "gain" not in table:
             return [*lines, f"{kept} leaves the rejected cases out, so it does not say what rejecting them is worth."]
-        assert self._reject is not None
-        overall, charge = (
-            "mean_utility" if self._is_utility else "mean_risk",
-            "cost" if self._reject.fee is None else "fee",
-        )
+        overall, charge = "mean_utility" if self._is_utility else "mean_risk", attrs["charge"]
         best = table["gain"][::-1].idxmax()
         lines.append(
             f"{kept} is of the cases kept alone. {overall} counts the others with their {charge}, and gain is what "

@@ -2,8 +2,8 @@
 
 import copy
 import itertools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -93,10 +93,14 @@ class Caller:
 
 @dataclass(frozen=True, kw_only=True)
 class CalledLosses(Losses):
-    """The losses of any block are cut from those of all cases. `number` is the outcome, if it is one number."""
+    """The losses of any block are cut from those of all cases.
+
+    `number` is the outcome, if it is one number. `point` is the place along sweep dims that only the caller has.
+    """
 
     caller: Caller
     number: CaseArray | None
+    point: Mapping[Hashable, int] = field(default_factory=dict)
 
     all_at_once = True
 
@@ -107,6 +111,9 @@ class CalledLosses(Losses):
 
     def settled(self, best: CaseArray) -> Self:
         return replace(self, values=best, caller=self.caller.moved(self.caller.layout, best.variable))
+
+    def at_point(self, point: Mapping[Hashable, int]) -> Self:
+        return replace(self, point={**self.point, **point})
 
     def atoms(self, cases: Cases) -> Iterator[Atoms]:
         block, chances = cases.block, self.replicates.chances(cases.block)
@@ -132,11 +139,12 @@ class CalledLosses(Losses):
         """The losses of one action in each case of a block. Any other cases keep the caller's own."""
         every = self.caller.layout.over_cases(self.caller.actions[0].variable)
         values = every.to_numpy().astype(float)
-        values[tuple(block.place.values())] = numbers.reshape(block.shape)
+        place: dict[Hashable, Any] = {**block.place, **self.point}
+        values[tuple(place[dim] for dim in every.dims)] = numbers.reshape(block.shape)
         return self._of_block(self.caller(0, xr.Variable(every.dims, values)), numbers, block, None)
 
     def _of_block(self, result: xr.Variable, action: Any, block: Block, allowed: np.ndarray | None) -> np.ndarray:
-        part = result.isel(block.place, missing_dims="ignore")
+        part = result.isel({**block.place, **self.point}, missing_dims="ignore")
         values = block.flatten(part.to_numpy(), part.dims, (REPLICATE,), "function's values")
         return as_losses(values, self.name, action, block, allowed)
 

@@ -131,7 +131,7 @@ class CalledPlanLosses(PlanLosses, CalledLosses):
         def terms(plans: np.ndarray) -> np.ndarray:
             found = np.empty((block.size, 1, *shape))
             for i, case in enumerate(np.ndindex(block.shape)):
-                place, action = dict(zip(block.place, np.add(starts, case), strict=True)), own.copy()
+                place, action = {**dict(zip(block.place, np.add(starts, case), strict=True)), **self.point}, own.copy()
                 action.data[tuple(place.get(dim, slice(None)) for dim in own.dims)].flat = plans[i % len(plans)]
                 result = self.caller(0, action).isel(place, missing_dims="ignore")
                 found[i, 0] = result.set_dims(order).to_numpy().reshape(shape)

@@ -1,0 +1,108 @@
+"""A result's record and problem at one point of a sweep."""
+
+import functools
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayes_decisions.compute.case_arrays import map_held
+from bayes_decisions.compute.layout import Layout
+from bayes_decisions.decision.problem import Problem
+from bayes_decisions.decision.record import Record
+from bayes_decisions.errors import InputError, listing, suggestion
+from bayes_decisions.losses.loss_functions import LossFunction, parameters_of
+from bayes_decisions.losses.loss_matrix import LossMatrix, map_parts
+
+
+@dataclass(frozen=True)
+class Point:
+    """A position along some of the sweep dims, and the label there."""
+
+    positions: Mapping[Hashable, int]
+    labels: Mapping[Hashable, Any]
+
+
+def read_point(record: Record, labels: Mapping[str, Any]) -> Point:
+    """The point that has these labels. A float may be off by rounding, as those of ``np.linspace`` are."""
+    sweeps, like = record.description.sweep_dims, record.fields["rejected"]
+    positions: dict[Hashable, int] = {}
+    for dim, label in labels.items():
+        if dim not in sweeps:
+            remedy = f" The totals run across {dim!r}, so select from a field, as in .choice.sel({dim}=...)."
+            raise InputError(
+                f"sel picks from a sweep, and the sweep dims are {listing(sweeps)}; got {dim!r}."
+                + (remedy if dim in like.dims else suggestion(dim, sweeps))
+            )
+        label = label.to_numpy()[()] if isinstance(label, xr.DataArray) else label
+        if isinstance(label, list | slice | np.ndarray | pd.Index):
+            raise InputError(f"sel takes one value of {dim}. For several, select from a field, such as .choice.")
+        index = like.get_index(dim)
+        if index.dtype.kind == "f" and isinstance(label, Real) and label not in index:
+            here = np.isclose(index, float(label), rtol=4 * np.finfo(index.dtype).eps, atol=0)
+            found = np.flatnonzero(here)
+        else:
+            found = index.get_indexer_for([label])
+        if len(found) != 1 or found[0] < 0:
+            raise InputError(
+                f"{label!r} is not one of the values of {dim}, {listing(index)}.{suggestion(label, index)}"
+            )
+        positions[dim] = int(found[0])
+    return Point(positions, {dim: like.get_index(dim)[at] for dim, at in positions.items()})
+
+
+def record_at(record: Record, point: Point) -> Record:
+    """A record without the point's dims, which stay as scalar coordinates."""
+    about = record.description
+    sweeps = tuple(dim for dim in about.sweep_dims if dim not in point.positions)
+    about = replace(about, sweep_dims=sweeps, point={**about.point, **point.labels})
+    return _cut(replace(record, description=about), point)
+
+
+def problem_at(problem: Problem, point: Point) -> Problem:
+    """A problem without the point's dims."""
+    if (given := problem.given) and given.function:
+        # A function may read the whole sweep, so its values at one point are kept and it is not called on less.
+        problem = replace(problem, given=replace(given, function=None, loss=_not_callable))
+    return _cut(replace(problem, losses=problem.losses.at_point(point.positions)), point)
+
+
+def _not_callable(*arguments: Any, **keywords: Any) -> NoReturn:
+    raise InputError("A result from sel cannot call its loss function again. Decide with that one value of the sweep.")
+
+
+def _cut(holder: Any, point: Point) -> Any:
+    kinds = (xr.Variable, xr.DataArray, xr.Dataset, pd.Series, Layout, LossMatrix, LossFunction)
+    return map_held(holder, kinds, functools.partial(_cut_one, point=point))
+
+
+def _cut_one(value: Any, point: Point) -> Any:
+    """What the user gave may be in another order than the result, so labels count where there are any."""
+    if isinstance(value, LossMatrix):
+        return map_parts(value, functools.partial(_cut_one, point=point))
+    if isinstance(value, LossFunction):
+        return type(value)(**_cut(parameters_of(value), point))
+    if isinstance(value, Layout):
+        case_dims, sweep_dims, sizes = (
+            [dim for dim in dims if dim not in point.positions]
+            for dims in (value.case_dims, value.sweep_dims, value.sizes)
+        )
+        return replace(
+            value,
+            case_dims=tuple(case_dims),
+            sweep_dims=tuple(sweep_dims),
+            sizes={dim: value.sizes[dim] for dim in sizes},
+            coords=_cut_one(value.coords, point),
+        )
+    if isinstance(value, pd.Series):
+        for dim in point.labels.keys() & set(value.index.names):
+            value = value.xs(point.labels[dim], level=dim) if value.index.nlevels > 1 else value.loc[point.labels[dim]]
+        return value
+    places = {dim: at if value.sizes[dim] > 1 else 0 for dim, at in point.positions.items() if dim in value.dims}
+    for dim in places.keys() & getattr(value, "indexes", {}).keys():
+        places[dim] = value.indexes[dim].get_loc(point.labels[dim])
+    return value.isel(places)

@@ -1,0 +1,60 @@
+"""Opening a saved result."""
+
+import json
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from bayes_decisions.errors import InputError, about
+from bayes_decisions.files.export import read_summary
+from bayes_decisions.files.sources import PathLike, existing, is_saved_trace
+from bayes_decisions.files.stored_values import checksum, decode
+from bayes_decisions.files.traces import read_trace
+from bayes_decisions.files.unversioned import from_dataset
+from bayes_decisions.files.write_result import FORMAT_VERSION
+
+
+@about("path")
+def read_result(path: PathLike) -> Any:
+    """Open a result that `write_result` saved. It needs neither PyMC nor the loss function, and runs no code.
+
+    The result prints, plots and reports, and serves as a policy or a baseline. It has no draws, and an analysis that
+    needs them says so.
+
+    Parameters
+    ----------
+    path : str or Path
+        Also a stored ``to_dataset()``, as netCDF or Zarr, or a file from the command line's ``--out``.
+
+    Returns
+    -------
+    What was saved, with labels of their own types. A CSV or Parquet file gives its table.
+    """
+    file = existing(path)
+    if not is_saved_trace(file):
+        return read_summary(file)
+    groups = read_trace(file, None, "root")
+    if groups.keys() != {"root", "/"}:
+        raise InputError(f"{file} is a trace with groups, and no saved result. Open it with read_draws.")
+    data = groups["root"]
+    return _versioned(data, file) if {"format_version", "contents"} & data.attrs.keys() else from_dataset(data, file)
+
+
+def _versioned(data: xr.Dataset, file: Path) -> Any:
+    version, contents = data.attrs.get("format_version"), data.attrs.get("contents")
+    if isinstance(version, Integral) and int(version) > FORMAT_VERSION:
+        raise InputError(
+            f"{file} has format version {version}, and this bayes_decisions reads up to {FORMAT_VERSION}. Get a newer "
+            "one with: pip install --upgrade bayes-decisions"
+        )
+    damaged = f"{file} is damaged, or was changed since it was saved. Copy or save it again."
+    if not (isinstance(version, Integral) and int(version) > 0 and isinstance(contents, str)):
+        raise InputError(damaged)
+    try:
+        if checksum(contents, data.variables) == data.attrs.get("checksum"):
+            return decode(json.loads(contents), data.variables)
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
+        raise InputError(damaged) from error
+    raise InputError(damaged)

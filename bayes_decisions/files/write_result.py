@@ -1,0 +1,84 @@
+"""Saving a result."""
+
+import json
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+
+from bayes_decisions.analysis.evaluation.risk_coverage import RejectCurve
+from bayes_decisions.analysis.information.cost_effectiveness import CostEffectiveness
+from bayes_decisions.decision.result import Result, record_of
+from bayes_decisions.errors import InputError, about
+from bayes_decisions.files.atomic import destination, whole_file, writing
+from bayes_decisions.files.export import netcdf_bytes, require_netcdf
+from bayes_decisions.files.sources import PathLike, as_path
+from bayes_decisions.files.stored_values import Encoder, NotStorable, checksum, decode
+
+FORMAT_VERSION = 1
+_KINDS = (Result, CostEffectiveness, RejectCurve, xr.Dataset, xr.DataArray, pd.DataFrame, pd.Series)
+
+
+def write_result(result: Any, path: PathLike) -> None:
+    """Save a result as one netCDF file, which `read_result` opens in this or any later version.
+
+    The file holds the answers, the rules and a description of the loss. It holds no code and no pickle, so a loss
+    function is kept by its name, and the draws that the result was made from are left out. It is written whole or not
+    at all.
+
+    Parameters
+    ----------
+    result : Decision, Optimum, Plan, CostEffectiveness, RejectCurve, Dataset, DataArray, DataFrame or Series
+        What any function of the decision stage returned, or a list of such. A lazy one is computed.
+    path : str or Path
+        A file that is there is replaced.
+
+    Examples
+    --------
+    >>> import bayes_decisions as bd, tempfile
+    >>> d = bd.decide(loss=pd.DataFrame({5: [3.0, 1.0], 10: [1.0, 2.0]}))
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     write_result(d, f"{folder}/order.nc")
+    ...     bd.read_result(f"{folder}/order.nc").choice.item()
+    10
+    """
+    with about("path"):
+        destination(as_path(path))
+    require_netcdf()
+    encoder = Encoder()
+    with about("result"):
+        tree = encoder([_prepared(one) for one in result] if isinstance(result, list) else _prepared(result))
+        try:
+            decode(tree, encoder.arrays)
+        except (ValueError, TypeError, LookupError) as error:
+            raise InputError(f"The result has labels that could not be read again ({error}).") from error
+    contents = json.dumps(tree, separators=(",", ":"))
+    attrs = {"format_version": FORMAT_VERSION, "contents": contents, "checksum": checksum(contents, encoder.arrays)}
+    image = netcdf_bytes(xr.Dataset(encoder.arrays, attrs={"title": "A result of bayes_decisions", **attrs}))
+    with whole_file(path) as scratch, writing(path):
+        scratch.write_bytes(image)
+
+
+def _prepared(result: Any) -> Any:
+    """A result in memory. A loss function's argument that is no data, such as another function, gives its type."""
+    if not isinstance(result, _KINDS):
+        raise InputError(
+            "write_result takes what a function of the decision stage returned, such as a Decision or the Dataset of "
+            f"compare; got {type(result).__name__}."
+        )
+    if isinstance(result, CostEffectiveness):
+        return replace(result, decision=result.decision.compute())
+    if not isinstance(result, Result):
+        return result.compute() if isinstance(result, xr.Dataset | xr.DataArray) else result
+    record = record_of(result.compute())
+    arguments = {key: _data_or_type(value) for key, value in record.description.loss_args.items()}
+    return type(result)(replace(record, description=replace(record.description, loss_args=arguments)))
+
+
+def _data_or_type(value: Any) -> Any:
+    try:
+        Encoder()(value)
+    except NotStorable:
+        return f"<{type(value).__name__}>"
+    return value
