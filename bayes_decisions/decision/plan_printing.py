@@ -167,7 +167,7 @@ def _limits(record: Record) -> list[str]:
     used, price, low, high = (
         fields[name].to_numpy().ravel() for name in ("used", "shadow_price", "limit_low", "limit_high")
     )
-    lines, names = [], fields["used"][LIMIT].to_numpy()
+    lines, names = [], fields["used"].get_index(LIMIT)
     for i in np.sort(np.argsort(-abs(price), kind="stable")[:_LIMITS]):
         unit = "One more unit" if low[i] == high[i] else "One more unit of room"
         verb = ("add", "lose") if record.is_utility else ("save", "cost")

@@ -11,6 +11,7 @@ import xarray as xr
 
 from bayes_decisions.compute.case_arrays import CaseArray, map_arrays
 from bayes_decisions.decision.problem import Problem
+from bayes_decisions.decision.record import NOT_RECORDED
 from bayes_decisions.decision.result import has_draws, problem_of
 from bayes_decisions.errors import InputError
 from bayes_decisions.inputs.names import ACTION, SAMPLE_DIMS
@@ -29,7 +30,7 @@ _MOST, _SOURCE = 30, 4000
 
 
 def loss_view(cases: Cases) -> View:
-    """The ``form`` is ``"matrix"``, ``"function"``, ``"ready"``, or the name of a built-in loss."""
+    """The ``form`` is ``"matrix"``, ``"function"``, ``"ready"``, ``"unknown"``, or the name of a built-in loss."""
     about = cases.record.description
     loss, arguments = about.loss, about.loss_args
     if isinstance(loss, LossMatrix):
@@ -39,8 +40,10 @@ def loss_view(cases: Cases) -> View:
         view = View(form=type(loss).__name__, side=0)
         if isinstance(loss, Linex):
             view.side = int(np.all(loss.a > 0)) - int(np.all(loss.a < 0))
+    elif loss is None or loss == NOT_RECORDED:
+        view = View(form="ready" if loss is None else "unknown")
     else:
-        view = View(form="ready") if loss is None else _function(cases, loss)
+        view = _function(cases, loss)
     view.settings = {key: _value(value, about.sample_dims) for key, value in itertools.islice(arguments.items(), _MOST)}
     view.ruled_out = int(np.isnan(cases.risk).any(axis=1).sum())
     view.limits, view.attitude = _limits(cases), _attitude(cases)

@@ -68,9 +68,9 @@ def test_the_answer_of_every_analysis_comes_back(made, reopen):
     answers = [
         bd.evaluate({"model": decision, "all": "treat"}, truth, LOSS, reject_cost=1),
         bd.confusion(decision, truth),
-        bd.allocate(decision, capacities={"treat": 1}),
+        bd.allocate(decision, max_count={"treat": 1}),
         bd.simulate_loss(decision, random_seed=0),
-        bd.switch_points(decision),
+        bd.loss_ranges(decision),
         bd.decompose(illness()),
         bd.evppi(learn, {"theta": theta}),
         bd.evpi(learn),
