@@ -124,16 +124,16 @@ def _without_rejection(record: Record) -> str:
     return f", which would be {figures(*means)[0]} with none rejected"
 
 
-def remarks(record: Record) -> list[str]:
-    """What a careful reader would want pointed out."""
+def remarks(record: Record, every: bool = True) -> list[str]:
+    """What a careful reader would want pointed out. Unless `every`, only what bears on the choice or the table."""
     fields, actions, lines = record.fields, record.description.actions, model_sentences(record, figures)
     if record.rules.criterion is not None:
-        lines.append(f"Actions are chosen by {record.rules.criterion!r}, which is in score, as a loss.")
+        lines.append(f"Actions are chosen by {record.rules.criterion!r}, not by the mean.")
     if isinstance(rules := record.rules, TestingRules) and rules.from_model and rules.steps > 1:
         lines.append(f"The tests {listing(rules.from_model)} come from the model, so each is valued as the only one.")
     if "prob_best" in fields and record.description.sample_dims:
         if why := record.why_no_votes:
-            lines.append(f"prob_best and evpi are NaN: {why}.")
+            lines += [f"prob_best and evpi are NaN: {why}."] * (every or record.rules.criterion is None)
         elif (outvoted := fields["prob_best"].max(ACTION) > record.of_best("prob_best") + 1e-9).any():
             first = fields["prob_best"].to_numpy().reshape(-1, len(actions))[np.argmax(outvoted.to_numpy())]
             best = fields["best"].to_numpy().flat[np.argmax(outvoted.to_numpy())]
@@ -201,7 +201,7 @@ def _printout(record: Record) -> tuple[pd.DataFrame | None, list[str]]:
     """A few rows as text, and the lines under them."""
     if record.lazy:
         return None, ["Not computed yet: call .compute().", meaning(record)]
-    size, last = record.fields["rejected"].size, [meaning(record), *remarks(record)]
+    size, last = record.fields["rejected"].size, [meaning(record), *remarks(record, every=False)]
     if size == 1 and 1 < len(record.description.actions) <= 2 * _ROWS:
         rejection = overall(record) if record.fields["reject_reason"].item() else []
         return _action_rows(record), [*_choices(record), *rejection, *last]

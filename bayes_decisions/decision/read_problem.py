@@ -17,7 +17,7 @@ from bayes_decisions.errors import InputError, about, listing, suggestion
 from bayes_decisions.inputs.alignment import Aligner, lay_out
 from bayes_decisions.inputs.checks import check_finite, check_numeric, first_bad
 from bayes_decisions.inputs.classes import check_same_states, read_class_source, read_classes
-from bayes_decisions.inputs.draws import Source, is_labelled, read_source, read_table
+from bayes_decisions.inputs.draws import Source, is_labelled, joined_nodes, read_source, read_table
 from bayes_decisions.inputs.labels import label_array, label_positions, read_labels
 from bayes_decisions.inputs.names import ACTION, CI_BOUND, REPLICATE, STATE
 from bayes_decisions.inputs.polars_tables import from_polars, has_row_labels, is_polars_table
@@ -27,7 +27,6 @@ from bayes_decisions.inputs.weights import Replicates, read_log_weights, read_re
 from bayes_decisions.losses.built_in import BuiltInLosses
 from bayes_decisions.losses.function.calling import THE_ACTION, Function
 from bayes_decisions.losses.function.choose_form import function_losses
-from bayes_decisions.losses.function.dependence import joined_nodes
 from bayes_decisions.losses.loss_functions import Linex, LossFunction, Minkowski, Pinball, parameters_of
 from bayes_decisions.losses.loss_matrix import LossMatrix, parts_of
 from bayes_decisions.losses.matrix import MatrixLosses

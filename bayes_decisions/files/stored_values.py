@@ -214,7 +214,8 @@ class Encoder:
         if value is None or type(value) in (bool, int, float, str):
             return value
         if isinstance(value, np.ndarray):
-            return {"type": "array", "variable": self._store(value, name, dims), "dtype": value.dtype.str}
+            dtype = "O" if value.dtype.kind == "T" else value.dtype.str
+            return {"type": "array", "variable": self._store(value, name, dims), "dtype": dtype}
         if isinstance(value, list):
             return [self(item, name) for item in value]
         key = next((key for key, form in _FORMS.items() if isinstance(value, form.kind)), None)

@@ -1,5 +1,6 @@
 """Posterior predictive outcomes for new rows, with replicates under each draw."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
@@ -24,7 +25,7 @@ from bayes_decisions.inference.row_blocks import Output, evaluate_blocks
 from bayes_decisions.inference.sampling.forward import own_axes, read_count
 from bayes_decisions.inputs.checks import read_entropy
 from bayes_decisions.inputs.labels import label_array
-from bayes_decisions.inputs.names import ACTION, NODES, REPLICATE, NodeKind
+from bayes_decisions.inputs.names import ACTION, NODES, REPLICATE, ROWS, NodeKind
 
 _METHODS = ("quadrature", "random")
 
@@ -230,5 +231,7 @@ def _single_route(network: Network, target: str, request: Request) -> tuple[Mode
 def _labelled(result: xr.Dataset, posterior: Posterior, kind: NodeKind, actions: list[Any] | None) -> xr.Dataset:
     count = result.sizes[REPLICATE]
     result = result.squeeze(ACTION) if actions is None else result.assign_coords({ACTION: label_array(actions)})
-    result = result.assign_coords({REPLICATE: (REPLICATE, np.arange(count), {NODES: kind})})
+    rows = {str(dim): size for dim, size in result.sizes.items() if dim not in (*posterior.dims, REPLICATE, ACTION)}
+    marks = {NODES: kind} if kind == "random" else {NODES: kind, ROWS: json.dumps(rows)}
+    result = result.assign_coords({REPLICATE: (REPLICATE, np.arange(count), marks)})
     return result.assign_attrs({NODES: kind}).transpose(*posterior.dims, REPLICATE, ...)

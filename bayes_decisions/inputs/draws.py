@@ -1,5 +1,6 @@
 """Finding the draws in whatever the user brought: a trace, a Dataset, an array or a table."""
 
+import json
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_decisions.errors import InputError, about, listing, suggestion
+from bayes_decisions.errors import InputError, about, listing, suggestion, warn
 from bayes_decisions.inputs.containers import check_finished, count_divergences, groups_of, is_trace
 from bayes_decisions.inputs.labels import as_array, as_dims, check_unique, from_pandas, reordering
 from bayes_decisions.inputs.names import (
@@ -19,6 +20,7 @@ from bayes_decisions.inputs.names import (
     NODES,
     OBS,
     REPLICATE,
+    ROWS,
     SAMPLE_DIMS,
     STATE,
     TestNames,
@@ -264,9 +266,35 @@ def _from_dataset(data: xr.Dataset, var_name: Any, group: str | None, name: str)
             raise _unknown(wanted, {"it has": data}, name)
     values = data[_names(var_name)] if isinstance(var_name, list | tuple) else data[var_name]
     weight = data["weight"] if "weight" in data and "weight" not in _names(var_name) else None
+    if weight is not None and REPLICATE in values.dims:
+        _check_rows_kept(values, data, name)
     divergences = count_divergences(data) or count_divergences(values)
     stan = data.attrs.get("inference_library") == "stan"
     return Source(values, name, (), weight, data.attrs.get(NODES), group, divergences, stan)
+
+
+def _check_rows_kept(values: xr.DataArray | xr.Dataset, data: xr.Dataset, name: str) -> None:
+    """Nodes that were summed over rows are no distribution of the sum: they put every row at the same quantile."""
+    rows = json.loads(values[REPLICATE].attrs.get(ROWS, "{}"))
+    for dim, size in rows.items():
+        if size == 1 or dim in values.dims or dim in values.coords:
+            continue
+        if dim in data.dims:
+            raise joined_nodes(dim, f"The outcome in {name}")
+        if not any(length == size for own, length in values.sizes.items() if own not in (*SAMPLE_DIMS, REPLICATE)):
+            warn(
+                f"{name} has lost the dim {dim!r} of its quadrature nodes, which hold for one row at a time. One row "
+                "of them is right, but a sum or a mean over rows is not: for that, use predict_outcomes(..., "
+                "method='random'), which gives joint samples."
+            )
+
+
+def joined_nodes(dim: Hashable, what: str = "The loss") -> InputError:
+    """The error for taking row-by-row nodes for joint samples."""
+    return InputError(
+        f"{what} joins outcomes along {dim!r}, but these are quadrature nodes, which hold for one row at a "
+        "time. Use predict_outcomes(..., method='random'), which gives joint samples."
+    )
 
 
 def _names(var_name: Any) -> list[Any]:

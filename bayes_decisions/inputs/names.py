@@ -39,6 +39,8 @@ DIVERGENCES: Final = "divergences"
 
 #: Attribute of predicted outcomes and of their ``replicate`` coordinate, which keeps it through arithmetic.
 NODES: Final = "nodes"
+#: The attribute of the replicates that holds, as JSON, the size of each dim along which nodes are not joint.
+ROWS: Final = "rows"
 #: ``"continuous"``: weighted nodes that stand for a density, in one ascending run, or in a run for each piece of a
 #: mixed or censored outcome. A value with a probability of its own is a run of equal nodes, and every run has next to
 #: no weight at its ends. ``"discrete"``: the values of a discrete outcome, which may repeat, with their probabilities.

@@ -200,6 +200,8 @@ def _referrals(cases: Cases) -> View | None:
         if rule in ("infeasible", "flagged"):
             return ""
         value = np.asarray(getattr(reject, rule), float)
+        if np.isnan(value).any():
+            return ""
         if rule in ("threshold", "min_prob_best"):
             return f"{100 * value:.6g}%"
         value = record.as_given(value) if rule == "max_risk" else value

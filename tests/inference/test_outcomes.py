@@ -325,3 +325,16 @@ def test_models_that_do_not_define_a_new_row_are_refused():
 def test_a_count_too_large_for_a_float_names_its_row():
     with pytest.raises(bd.ModelError, match="overflow in row 1"):
         predict(regression(poisson), around(a=1, b=1, s=1), "y", {"x": [0, 50]})
+
+
+def test_nodes_that_were_summed_over_rows_are_not_taken_for_the_sum():
+    model, draws = regression(normal), posterior(a=np.zeros(4), b=np.zeros(4), s=np.ones(4))
+    pred = bd.predict_outcomes(model, draws, "y", {"x": NEW})
+    with pytest.raises(bd.InputError, match=r"joins outcomes along 'obs'.*method='random'"):
+        bd.decompose(pred.assign(outcome=pred.outcome.sum("obs")))
+    with pytest.warns(bd.DecisionWarning, match=r"lost the dim 'obs'.*method='random'"):
+        bd.decompose(pred.mean("obs"))
+    for kept in (pred.isel(obs=0), pred.isel(obs=[0, 1]), pred.rename(obs="day")):
+        np.testing.assert_allclose(bd.decompose(kept).variance, 1, rtol=1e-3)
+    joint = bd.predict_outcomes(model, draws, "y", {"x": NEW}, method="random", replicates=2000, random_seed=0)
+    assert bd.decompose(joint.sum("obs")).variance == pytest.approx(3, rel=0.05)

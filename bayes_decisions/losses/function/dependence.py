@@ -12,6 +12,7 @@ import xarray as xr
 
 from bayes_decisions.compute.case_arrays import CaseArray
 from bayes_decisions.errors import InputError
+from bayes_decisions.inputs.draws import joined_nodes
 from bayes_decisions.inputs.names import ACTION, REPLICATE
 from bayes_decisions.inputs.weights import Replicates
 from bayes_decisions.losses.function.called import Caller
@@ -62,14 +63,6 @@ def refuse_joined_actions(caller: Caller, levels: xr.Variable) -> None:
         for level in range(count):
             if not _agree(alike.isel({ACTION: (shifts + level) % count}), sums((shifts + level) % count)):
                 raise joined_actions(caller.function.name)
-
-
-def joined_nodes(dim: Hashable) -> InputError:
-    """The error for a loss that takes row-by-row nodes for joint samples."""
-    return InputError(
-        f"The loss joins outcomes along {dim!r}, but these are quadrature nodes, which hold for one row at a "
-        "time. Use predict_outcomes(..., method='random'), which gives joint samples."
-    )
 
 
 def joined_actions(name: str) -> InputError:
