@@ -84,7 +84,7 @@ LABELS = {
     "floats": pd.Index([0.1 + 0.2, 1e-300, 2.0]),
     "mixed": pd.Index([1, "1", 2.5]),
     "tuples": pd.Index([(1, "a"), (1, "b"), (2, (3, None))], tupleize_cols=False),
-    "awkward text": pd.Index(["", "a\0b \n", "é/\udc80"], dtype=object),
+    "awkward text": pd.Index(["", "a\0b \n", "é/\u2028"], dtype=object),
     "bytes": pd.Index([b"a", b"\xff", b"c\0"]),
     "dates": pd.Index([datetime.date(2024, 2, day) for day in (29, 1, 2)]),
     "times": pd.to_datetime(["2024-01-01 00:00:00.000000001", "1700-01-01 00:00:00.0", "2024-01-03 00:00:00.0"]),
