@@ -11,7 +11,7 @@ import pandas as pd
 
 from bayes_decisions.errors import InputError, require
 from bayes_decisions.plots.case_selection import spaced
-from bayes_decisions.plots.wording import label_text, shortened
+from bayes_decisions.plots.wording import as_typed, label_text, shortened
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -102,8 +102,14 @@ def annotate(ax: "Axes", *, x: Any = None, y: Any = None, title: str = "") -> No
         ax.set_title(literal(title), loc="left", fontsize="medium")
 
 
-def legend(ax: "Axes", *, below: bool = False) -> None:
-    """A legend outside the Axes, where it hides nothing."""
+def finish(ax: "Axes", *, below: bool = False) -> None:
+    """Write large numbers in full, and put a legend outside the Axes, where it hides nothing."""
+    ticker = require("matplotlib.ticker", "plot", "Plotting")
+    for axis, ends in ((ax.xaxis, ax.get_xlim()), (ax.yaxis, ax.get_ylim())):
+        if type(axis.get_major_formatter()) is ticker.ScalarFormatter and 1e4 <= np.abs(ends).max() < 1e12:
+            axis.set_major_formatter(lambda value, _: as_typed(round(value, 6)))
+            if axis is ax.xaxis and type(axis.get_major_locator()) is ticker.AutoLocator:
+                ax.locator_params("x", nbins=5)
     entries = ax.get_legend_handles_labels()[1]
     if not entries:
         return

@@ -52,11 +52,9 @@ def plot_evppi(values: xr.Dataset, *, case: Any = None, most: int = 20, ax: "Axe
     ax.hlines(rows, low.clip(min=0), high, color=canvas.ink(), label="± 2 standard errors")
     ax.axvline(evpi, color=canvas.ink(), linestyle="--", linewidth=1, label="EVPI: learning everything")
     ax.set_xlim(left=0)
-    if evpi >= 1000:
-        ax.xaxis.set_major_formatter("{x:,.0f}")
     shown = [f"the largest {len(order)} of {len(worth):,} groups"] * (len(order) < len(worth))
     canvas.annotate(ax, x=f"Value of learning it (EVPPI){whose}", title=joined(title, *shown))
-    canvas.legend(ax, below=True)
+    canvas.finish(ax, below=True)
     return ax
 
 
@@ -101,13 +99,12 @@ def plot_evsi(values: xr.Dataset, *, case: Any = None, ax: "Axes | None" = None)
         if cost.any():
             canvas.highlight(ax, size, float(values["best_net"]), f"Best size: {size:,}")
     else:
-        title = joined(title, "no study pays")
+        title = joined(title, "no study pays" + " for one case" * (values.attrs.get("scope") == "case"))
     if x[0] > 0 and x[-1] > 30 * x[0]:
         ax.set_xscale("log")
         ax.tick_params(axis="x", which="minor", labelbottom=False)
-    if ax.get_xscale() == "log" or x[-1] >= 1000:
         ax.xaxis.set_major_formatter("{x:,.0f}")
-    ax.yaxis.set_major_formatter("{x:,.12g}")
-    canvas.annotate(ax, x="Sample size", y="Value to the population", title=title)
-    canvas.legend(ax)
+    whom = {"case": "for one case", "cases": "for the decision's own cases"}.get(values.attrs.get("scope", ""))
+    canvas.annotate(ax, x="Sample size", y=f"Value {whom or 'to the population'}", title=title)
+    canvas.finish(ax)
     return ax

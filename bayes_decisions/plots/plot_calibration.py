@@ -87,7 +87,7 @@ def plot_calibration(
     canvas.shares(ax.xaxis)
     canvas.shares(ax.yaxis)
     canvas.annotate(ax, x="Predicted probability", y="Share of cases in which it was true", title=counted(len(means)))
-    canvas.legend(ax)
+    canvas.finish(ax)
     return ax
 
 

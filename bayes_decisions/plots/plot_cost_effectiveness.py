@@ -118,7 +118,7 @@ def plot_cost_effectiveness(
     title = joined(title, f"{len(plane.shown)} of {len(actions):,} options" * (len(plane.shown) < len(actions)))
     _guides(ax, price)
     canvas.annotate(ax, x="Extra effect over the reference", y="Extra cost over the reference", title=title)
-    canvas.legend(ax)
+    canvas.finish(ax)
     return ax
 
 

@@ -69,7 +69,7 @@ def plot_decomposition(parts: xr.Dataset, *, case: Any = None, ax: "Axes | None"
         ax.set(xlim=(0, total.size), ylim=(0, 1.05 * base.max() or 1))
         title = joined(title, counted(total.size))
         canvas.annotate(ax, x="Cases, ranked by their total", y="Expected squared error", title=title)
-    canvas.legend(ax, below=True)
+    canvas.finish(ax, below=True)
     return ax
 
 

@@ -13,7 +13,7 @@ from bayes_decisions.plots.case_draws import gain_draws
 from bayes_decisions.plots.case_selection import Picked, computed, only_cases, pick
 from bayes_decisions.plots.many_actions import runner_up, scores
 from bayes_decisions.plots.plot_loss import distribution
-from bayes_decisions.plots.wording import chance, joined, label_text, rounded
+from bayes_decisions.plots.wording import alike, brief, chance, label_text, rounded
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -66,27 +66,23 @@ def plot_difference(
     shares = np.full(len(gains), 1 / len(gains)) if weights is None else weights
     new, old = _name(picked, policy, "the policy"), _name(picked, baseline, "the baseline")
 
-    ax = canvas.axes(ax, height=3.4)
+    ax = canvas.axes(ax, height=3.8)
     distribution(ax, gains, shares, 0.0, 0)
     mean, bounds = float(gains @ shares), record.rules.interval.of(gains, weights)
-    texts = [rounded(value, spread=np.ptp(bounds)) for value in (mean, *bounds)]
+    texts = alike(mean, *bounds) if np.ptp(bounds) > 0 else [brief(mean)] * 3
     ax.plot(mean, 0.08, "o", color=canvas.ink(), label=canvas.literal(f"Mean: {texts[0]}"))
     title = picked.title()
     if record.description.sample_dims:
         label = canvas.literal(f"{record.interval_name}: {texts[1]} to {texts[2]}")
         ax.hlines(0.08, *bounds, color=canvas.ink(), linewidth=1.5, label=label)
         better, worse = (chance(shares[side].sum()) for side in (gains > 0, gains < 0))
-        title = joined(title, f"{new} is better in {better} of the draws, and worse in {worse}")
+        title = f"{title}: " * bool(title) + f"{new} is better in {better} of the draws, and worse in {worse}"
     ax.axvline(0, color=canvas.ink(), linestyle=":", linewidth=1)
     ax.set(yticks=[], ylim=(0.18, -0.85))
-    measure = f"Gain in {'expected ' * (record.description.draws_of == 'risk')}utility"
-    measure = (
-        measure
-        if record.is_utility
-        else f"{'Expected loss' if record.description.draws_of == 'risk' else 'Loss'} saved"
-    )
+    kind = "expected " * (record.description.draws_of == "risk") + picked.word
+    measure = f"Gain in {kind}" if record.is_utility else f"{kind.capitalize()} saved"
     canvas.annotate(ax, x=f"{measure}: {new} against {old}{', in total' * (not single)}", title=title)
-    canvas.legend(ax, below=True)
+    canvas.finish(ax, below=True)
     return ax
 
 

@@ -88,7 +88,7 @@ def plot_loss(result: Result, *, case: Any = None, draws_of: str | None = None, 
     else:
         ax = _fan(ax, picked, numbers[shown], labels, rows, best, interval)
         canvas.annotate(ax, x="Action" + ", the same in every case" * (picked.like.size > 1), y=name, title=title)
-    canvas.legend(ax, below=numbers is None)
+    canvas.finish(ax, below=numbers is None)
     return ax
 
 

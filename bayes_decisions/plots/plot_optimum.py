@@ -101,7 +101,7 @@ def risk_curves(
         ax.axhline(as_given(cost[shown[0]]), color=canvas.ink(), linestyle=":", linewidth=1, label=picked.reject_name)
     title = joined(picked.title() + f" ({len(rows)} drawn)" * (len(rows) < len(best)), note)
     canvas.annotate(ax, x="Action", y=word if criterion is None else score_label(picked), title=title)
-    canvas.legend(ax)
+    canvas.finish(ax)
     return ax
 
 

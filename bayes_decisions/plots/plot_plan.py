@@ -84,7 +84,7 @@ def _by_item(picked: Picked, ax: "Axes | None") -> "Axes":
         )
     title = [picked.title(), f"{len(shown)} of {len(items):,} items" * (len(shown) < len(items))]
     canvas.annotate(ax, x="Amount", y=record.item_dims, title=". ".join(filter(None, [*title, _headline(picked)])))
-    canvas.legend(ax, below=True)
+    canvas.finish(ax, below=True)
     return ax
 
 
@@ -122,7 +122,7 @@ def _along_sweep(picked: Picked, dim: Hashable, ax: "Axes | None") -> "Axes":
         else:
             ax.plot(x, today, color=canvas.ink(), linestyle=":", label="Today")
     canvas.annotate(ax, x=dim, y=word, title=picked.title(without=dim))
-    canvas.legend(ax)
+    canvas.finish(ax)
     return ax
 
 

@@ -92,13 +92,14 @@ def plot_regions(
         _amounts(ax, places, numbers[picked.flat("position")], picked.flat("rejected"))
     else:
         title, votes = joined(title, few_note(picked, shown)), _votes(picked)
-        doubt = canvas.entry(f"Unsure: best in under {100 * level:.4g}% of the draws")
+        aside = ", rejecting aside" * (picked.reject_risk() is not None and not has_draws(decision))
+        doubt = canvas.entry(f"Unsure: best in under {100 * level:.4g}% of the draws{aside}")
         if y is None:
             _along_one(ax, picked, shown, places[0], votes < level, doubt)
         else:
             _over_two(ax, picked, shown, places[0], places[1], votes, level, doubt)
     canvas.annotate(ax, title=title)
-    canvas.legend(ax, below=numbers is not None and y is not None)
+    canvas.finish(ax, below=numbers is not None and y is not None)
     return ax
 
 

@@ -34,7 +34,8 @@ def plot_risk(result: Result, *, case: Any = None, ax: "Axes | None" = None) -> 
     action's row holds the cases in the order of their risk under it: 200 of them at most, evenly spaced from the
     first to the last. The best action's marker is filled.
 
-    More than 15 actions are drawn as a curve with a band if they are numbers, and otherwise the best 8 are.
+    One case's tests are labelled with their rules. More than 15 actions are drawn as a curve with a band if they are
+    numbers, and otherwise the best 8 are.
 
     Parameters
     ----------
@@ -67,7 +68,7 @@ def plot_risk(result: Result, *, case: Any = None, ax: "Axes | None" = None) -> 
         ax.axvline(record.as_given(cost[0]), color=canvas.ink(), linestyle=":", linewidth=1, label=picked.reject_name)
     title = joined(picked.title() + rejection_note(picked), few_note(picked, shown))
     canvas.annotate(ax, x=f"Expected {picked.word}", title=title)
-    canvas.legend(ax, below=draw is not _few_cases)
+    canvas.finish(ax, below=draw is not _few_cases)
     return ax
 
 
@@ -85,11 +86,15 @@ def _as_curves(ax: "Axes | None", picked: Picked, numbers: np.ndarray) -> "Axes"
 
 
 def action_labels(picked: Picked, shown: np.ndarray) -> list[Any]:
-    """The actions `shown`, or for an Optimum its one best action."""
+    """The actions `shown`, with the rules of one case's tests; or for an Optimum its one best action."""
     if picked.record.item_dims:
         return ["The plan"]
     if not isinstance(picked.result, Optimum):
         actions = picked.actions
+        if picked.record.tests and picked.like.size == 1:
+            rules = zip(picked.record.tests, picked.flat("test_rule")[0], strict=True)
+            named = {test: rule for test, rule in rules if isinstance(rule, str) and rule}
+            actions = [named.get(action, action) for action in actions]
         return [actions[i] for i in shown]
     if picked.like.size > 1:
         return ["Best action"]

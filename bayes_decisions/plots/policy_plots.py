@@ -58,7 +58,7 @@ def plot_policies(table: pd.DataFrame, *, case: Any = None, ax: "Axes | None" = 
         ax.plot(expected, rows, "x", color=second, markersize=8, markeredgewidth=2, label="Expected by its model")
     cases = [counted(attrs["n_cases"])] if "n_cases" in attrs else []
     canvas.annotate(ax, x=f"Mean {attrs.get('given_as', 'loss')} per case", title=joined(title, *cases))
-    canvas.legend(ax, below=True)
+    canvas.finish(ax, below=True)
     return ax
 
 
@@ -114,7 +114,7 @@ def plot_reject_curve(
     canvas.shares(ax.xaxis)
     y = f"Mean {attrs['given_as']} of the cases kept"
     canvas.annotate(ax, x="Coverage: share of the cases kept", y=y, title=counted(attrs["n_cases"]))
-    canvas.legend(ax)
+    canvas.finish(ax)
     return ax
 
 
@@ -161,5 +161,5 @@ def plot_decision_curve(curve: xr.Dataset, *, ax: "Axes | None" = None) -> "Axes
     )
     harm = [f"harm {as_typed(attrs['harm'])}"] if attrs.get("harm") else []
     canvas.annotate(ax, x="Threshold probability", y="Net benefit", title=", ".join(facts + harm))
-    canvas.legend(ax)
+    canvas.finish(ax)
     return ax

@@ -126,7 +126,7 @@ def plot_sweep(
         ax = sweep.start(ax, sweep.labels, y, few_note(sweep.picked, sweep.shown))
         (_sweep_risks if sweep.single else _sweep_shares)(ax, sweep)
         sweep.mark_switches(ax, strip=True)
-    canvas.legend(ax)
+    canvas.finish(ax)
     return ax
 
 
@@ -190,7 +190,7 @@ def plot_acceptability(
         style: dict[str, Any] = {"linewidth": 9, "marker": "o", "markersize": 9, "markeredgewidth": 0, "zorder": 1.5}
         ax.plot(x, y, color=canvas.faint(), label="Frontier: best on average", **style)
     canvas.shares(ax.yaxis)
-    canvas.legend(ax)
+    canvas.finish(ax)
     return ax
 
 
@@ -230,5 +230,5 @@ def plot_evpi(
     canvas.curve(ax, sweep.x, count * sweep.values("evpi").mean(axis=1), None, 0, "EVPI")
     sweep.mark_switches(ax, of="best")
     ax.set_ylim(bottom=0)
-    canvas.legend(ax)
+    canvas.finish(ax)
     return ax

@@ -23,14 +23,20 @@ def label_text(label: Any) -> str:
     )
 
 
+def setting_text(label: Any, index: pd.Index) -> str:
+    """A label of a sweep. Its digits are grouped if the `index` holds numbers too large to be years."""
+    large = index.dtype.kind in "iuf" and abs(index.to_numpy()).max() >= 10_000
+    return as_typed(label) if large else label_text(label)
+
+
 def shortened(text: str, most: int) -> str:
     """Text cut in the middle, since labels that begin alike tend to differ at the end."""
     return text if len(text) <= most else f"{text[: most - most // 3 - 1]}…{text[-(most // 3) :]}"
 
 
-def counted(count: int, noun: str = "case") -> str:
+def counted(count: float, noun: str = "case") -> str:
     """``"1 case"``, ``"1,200 cases"``."""
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,.14g} {noun}{'s' * (count != 1)}"
 
 
 def joined(*parts: str) -> str:

@@ -27,7 +27,7 @@ from bayes_decisions.plots.case_draws import single_cases
 from bayes_decisions.plots.many_actions import MANY, runner_up
 from bayes_decisions.plots.other_amounts import amount_place, amounts_to_try, at_amounts
 from bayes_decisions.plots.wording import as_typed, brief, label_text
-from bayes_decisions.report.told_cases import Cases, headline
+from bayes_decisions.report.told_cases import Cases, headline, setting
 
 #: Rows of a table of entries or of switches.
 _MOST = 10
@@ -56,7 +56,7 @@ def changes_view(cases: Cases) -> View:
         view.closest = list(zip(cases.told(rows), rivals(cases, rows), strict=True))
     if (
         has_draws(result)
-        and "test_rule" not in cases.record.fields
+        and not cases.record.tests
         and isinstance((problem := problem_of(result, "write_report")).losses, MatrixLosses)
     ):
         view.entries = None if cases.swept else _entries(cases, result, problem)
@@ -87,7 +87,7 @@ def rivals(cases: Cases, rows: np.ndarray) -> list[View | None]:
                 lead=brief(margin[row]),
                 tie=not margin[row],
                 difference=headline(mean, bounds),
-                better_on_average=brief(-mean) * bool(mean < 0),
+                better_on_average=headline(-mean, -bounds[::-1]) if mean < 0 else None,
                 close=bool(bounds[0] < 0 or cases.every.flat("too_close")[row]),
             )
         )
@@ -100,7 +100,8 @@ def _option(cases: Cases, label: Any) -> View:
 
 def information_view(cases: Cases) -> View | None:
     """The most that knowing the parameters is worth, rounded up; along a sweep, at the point where that is most."""
-    if not cases.votes or len(cases.actions) == 1:
+    # With tests, the EVPI holds their rules fixed, and so is no ceiling.
+    if not cases.votes or len(cases.actions) == 1 or cases.record.tests:
         return None
     means = cases.record.fields["evpi"].mean(cases.result.case_dims)
     at = dict(zip(means.dims, np.unravel_index(means.to_numpy().argmax(), means.shape), strict=True))
@@ -109,7 +110,7 @@ def information_view(cases: Cases) -> View | None:
         each=brief(most, up=True) * bool(most),
         total=brief(most * cases.record.n_cases, up=True),
         population=None if population is None else brief(most * population, up=True),
-        where=", ".join(f"{dim} {label_text(means.get_index(dim)[i])}" for dim, i in at.items()) * cases.swept,
+        where=", ".join(f"{dim} {setting(means, {dim: i})}" for dim, i in at.items()) * cases.swept,
     )
 
 
@@ -219,10 +220,11 @@ def _other_amounts(cases: Cases, optimum: Optimum, row: int) -> View:
     best, low, high, error = (
         cases.every.flat(key)[row] for key in ("best", "lower_bound", "upper_bound", "choice_mcse")
     )
-    view = View(place=cases.place(row), rows=[], moves=f"{float(f'{error:.1g}'):,g}" * bool(error > 0), costs={})
+    view = View(place=cases.place(row), rows=[], moves=as_typed(float(f"{error:.1g}")) * bool(error > 0), costs={})
     view.sure_to_miss = isinstance(loss, Minkowski) and not np.any(loss.q) and cases.risk[row, 0] > 0.99
     if view.sure_to_miss or not (step := np.ptp(amounts_to_try(optimum, case, row, 2)) / 20):
         return view
+    step = np.clip(abs(best) / 10, step / 10, step)  # Wide bounds say little of what is near.
     step, (shown,) = max(float(f"{step:.0e}"), optimum.integer), cases.amounts([row])
     others = (np.round(best / step) + np.array([-4, -2, -1, 1, 2, 4])) * step
     others = others[(low <= others) & (others <= high) & (abs(others - shown) > step / 100)]

@@ -7,13 +7,14 @@ import numpy as np
 
 from bayes_decisions.analysis.information.cost_effectiveness import PRICE, CostEffectiveness
 from bayes_decisions.analysis.information.frontier import FRONTIER
+from bayes_decisions.decision.printing import figures
 from bayes_decisions.plots.case_selection import Picked, spaced
 from bayes_decisions.plots.many_actions import best_few
 from bayes_decisions.plots.plot_cost_effectiveness import Plane
 from bayes_decisions.plots.wording import label_text, rounded
 from bayes_decisions.report import charts
 from bayes_decisions.report.changes_view import information_view
-from bayes_decisions.report.decision_view import SETTINGS, decision_view
+from bayes_decisions.report.decision_view import decision_view
 from bayes_decisions.report.told_cases import Cases, Request
 from bayes_decisions.report.worth_view import gains_over
 
@@ -25,11 +26,13 @@ def cost_effectiveness_view(result: CostEffectiveness, request: Request) -> View
     """The decision along the price, against the reference unless there is a baseline, and each subgroup's analysis."""
     decision, baseline = result.decision, result.reference if request.baseline is None else request.baseline
     cases = Cases(decision, replace(request, baseline=baseline))
-    points = cases.points(SETTINGS)
+    points = cases.points()
     view = decision_view(cases, points, gains_over(baseline, decision, points))
     view.template, view.word, view.measure = "cost_effectiveness", "net benefit", "expected net benefit"
     view.reference, view.information = label_text(result.reference), information_view(cases)
-    view.sweep, view.price = "the worth of a unit of effect" * cases.swept, view.worth[0].setting
+    view.sweep, view.price = "worth of a unit of effect" * cases.swept, view.worth[0].setting
+    if view.information and view.information.where:
+        view.information.where = view.information.where.replace(PRICE, "a willingness to pay of", 1)
     view.notes = [*result.describe().splitlines(), *view.notes]
     shape = [cases.every.like.sizes[dim] for dim in decision.case_dims]
     places = (dict(zip(decision.case_dims, at, strict=True)) for at in np.ndindex(*shape))
@@ -44,8 +47,10 @@ def _group(result: CostEffectiveness, picked: Picked, request: Request) -> View:
     kept = np.sort(np.argsort(~steps, kind="stable")[: request.max_rows])
 
     def texts(name: str) -> list[str]:
-        spread = np.ptp(table[name]) * (name in ("cost", "effect"))
-        return ["" if np.isnan(value) else rounded(value, spread=spread if spread > 0 else 0) for value in table[name]]
+        values = table[name].to_numpy(float)
+        # Ratios differ too much in size to share their decimals.
+        found = map(rounded, values) if name == "icer" else figures(*values)
+        return ["" if np.isnan(value) else text.replace("-", "−") for value, text in zip(values, found, strict=True)]
 
     columns = {name: texts(name) for name in ("cost", "effect", "incremental_cost", "incremental_effect", "icer")}
     rows = [

@@ -1,6 +1,8 @@
 """The view of a Decision, an Optimum or the plan of `allocate`: what to do, what to expect, and who is referred."""
 
+from collections import Counter
 from types import SimpleNamespace as View
+from typing import Any
 
 import numpy as np
 
@@ -11,27 +13,33 @@ from bayes_decisions.losses.criteria import ChanceConstraint
 from bayes_decisions.losses.loss_matrix import LossMatrix
 from bayes_decisions.plots.case_selection import Picked, spaced
 from bayes_decisions.plots.many_actions import MANY, amounts, scores
-from bayes_decisions.plots.wording import as_typed, brief, label_text, portion, rounded
+from bayes_decisions.plots.wording import as_typed, brief, label_text, portion, rounded, setting_text
 from bayes_decisions.report import charts
 from bayes_decisions.report.changes_view import changes_view, rivals
 from bayes_decisions.report.loss_view import loss_view
-from bayes_decisions.report.told_cases import Cases, Request, setting
+from bayes_decisions.report.told_cases import Cases, Request
 from bayes_decisions.report.worth_view import baseline_name, gains_over, worth_view
 
-#: The most points of a sweep in a table, cases listed in the opening, and cases named beside an action.
-SETTINGS, _LISTED, _NAMED = 11, 25, 8
+#: The most cases listed in the opening, cases named beside an action, and rules of tests in the opening.
+_LISTED, _NAMED, _RULES = 25, 8, 6
+#: The points of a curve, and the best actions listed under it.
+_POINTS, _UNDER_CURVE = 120, 5
 
 
 def basis_view(cases: Cases) -> View:
     """The terms in which any result is told, and what it was computed from."""
     record, about, criterion = cases.record, cases.record.description, cases.record.rules.criterion
+    dim = str(about.case_dims[0]) if len(about.case_dims) == 1 else ""
+    is_noun = dim.isalpha() and len(dim) > 2 and dim not in ("case", "index", "idx") and not dim.endswith("s")
     return View(
+        each=f"per {dim}" if is_noun else "a case",
         word=about.given_as,
         measure=f"{'expected' if isinstance(criterion, ChanceConstraint | None) else 'risk-adjusted'} {about.given_as}",
         level=f"{100 * record.rules.interval.prob:.6g}%",
         narrowest=record.rules.interval.kind == "hdi",
         draws=about.n_draws if about.sample_dims else 0,
         credible=about.draws_of == "risk",
+        ranges_mean=record.interval_name,
         joint=about.joint,
         saved=not has_draws(cases.result),
         checked=True,
@@ -51,7 +59,7 @@ def basis_view(cases: Cases) -> View:
 def full_view(result: Result, request: Request) -> View:
     """All that is told of a Decision or an Optimum."""
     cases = Cases(result, request)
-    points = cases.points(SETTINGS)
+    points = cases.points()
     view = decision_view(cases, points, gains_over(request.baseline, result, points))
     view.template, view.loss, view.changes = "decision", loss_view(cases), changes_view(cases)
     return view
@@ -70,48 +78,70 @@ def decision_view(cases: Cases, points: list[Picked], gains: list[View | None]) 
     view.unpriced = bool(cases.rejected.any()) and "reject_risk" not in record.fields
     view.rows = cases.told(range(cases.size if cases.few else min(cases.size, most)))
     view.few, view.listed = cases.few and not cases.every.allocated, view.rows[:_LISTED]
-    view.tallies = [_tally(cases, point.rows) for point in points]
-    view.ranges, view.sweep_chart = _ranges(cases), _sweep_chart(cases, points, view.worth) if cases.swept else None
+    view.tallies = [] if is_amount else [_tally(cases, point.rows) for point in points]
+    view.grid = _grid(cases, points) if is_amount and cases.swept else []
+    view.ranges, view.sweep_curve = _ranges(cases), sweep_curve(cases)
+    view.sweep_chart = _sweep_chart(cases, points, view.worth) if cases.swept and not view.sweep_curve else None
+    choice = record.fields["choice"].variable
+    view.steady = choice.broadcast_equals(choice.isel(dict.fromkeys(cases.result.sweep_dims, 0)))
     close = cases.every.flat("too_close") if "too_close" in record.fields else np.zeros(1, bool)
     view.close, view.close_referred = int(close.sum()), int((close & cases.rejected).sum())
     view.referrals = _referrals(cases)
     if view.few:
         for row, (told, rival) in enumerate(zip(view.rows, rivals(cases, np.arange(cases.size)), strict=True)):
             told.rival, told.chart, told.curve = rival, _action_chart(cases, row), _curve(cases, row)
+            told.score = brief(record.as_given(scores(cases.every)[row, cases.best[row]]))
             votes = cases.every.flat("prob_best")[row] if cases.votes else np.zeros(len(cases.actions))
             outvoted = np.nanmax(votes) > votes[cases.best[row]] + 1e-9
             told.most_often = label_text(cases.actions[np.nanargmax(votes)]) * bool(outvoted)
-    for i, name in enumerate(record.fields["test_cost"].get_index("test") if "test_cost" in record.fields else ()):
-        if np.isfinite(costs := cases.every.flat("test_cost")[:, i]).any():
+    for i, name in enumerate(cases.tested.record.tests):
+        if np.isfinite(costs := cases.tested.flat("test_cost")[:, i]).any():
             ends = dict.fromkeys(rounded(end(costs)) for end in (np.nanmin, np.nanmax))
             view.tests.append(View(name=label_text(name), cost=" to ".join(ends)))
     view.n_actions = len(cases.actions)
     return view
 
 
+def _grid(cases: Cases, points: list[Picked]) -> list[tuple[str, list[View]]]:
+    """The first cases, each with its amount at these points of the sweeps."""
+    rows = np.column_stack([point.rows[: min(_LISTED, cases.request.max_rows)] for point in points])
+    return [(label, cases.told(own)) for label, own in zip(points[0].names(), rows, strict=False)]
+
+
 def _tally(cases: Cases, rows: np.ndarray) -> list[View]:
     """How many of these rows get each choice, and the first of them: the commonest first, and referrals last."""
     acted = rows[~cases.rejected[rows]]
-    if cases.record.finite:
-        best = cases.best[acted]
-        counts = np.bincount(best, minlength=len(cases.actions))
-        order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
-        groups = [(label_text(cases.actions[i]), acted[best == i]) for i in order[:MANY]]
-        groups.append((f"{len(order) - MANY:,} other actions", acted[np.isin(best, order[MANY:])]))
-    else:
-        ends = acted[np.argsort(cases.every.flat("best")[acted])[[0, -1]]] if len(acted) else []
-        groups = [(" to ".join(dict.fromkeys(cases.best_actions(ends))), acted)]
+    best = cases.best[acted]
+    counts = np.bincount(best, minlength=len(cases.actions))
+    order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+    groups = [(label_text(cases.actions[i]), acted[best == i]) for i in order[:MANY]]
+    groups.append((f"{len(order) - MANY:,} other actions", acted[np.isin(best, order[MANY:])]))
     return [
         View(
             action=action,
+            rules=[] if action is None or cases.swept else _by_rule(cases, own),
             referred=action is None,
-            count=len(own),
-            share=portion(len(own), len(rows)),
-            names=[cases.label(row) for row in own[: min(_NAMED, cases.request.max_rows) * (not cases.swept)]],
+            **_group(cases, own, len(rows)),
         )
         for action, own in [*groups, (None, rows[cases.rejected[rows]])]
         if len(own)
     ]
+
+
+def _group(cases: Cases, rows: np.ndarray, total: int) -> dict[str, Any]:
+    named = rows[: min(_NAMED, cases.request.max_rows) * (not cases.swept)]
+    return {"count": len(rows), "share": portion(len(rows), total), "names": [cases.label(row) for row in named]}
+
+
+def _by_rule(cases: Cases, rows: np.ndarray) -> list[View]:
+    """Rows that take one test, split by what is then done; nothing if the rules are many."""
+    if not cases.tested.record.tests:
+        return []
+    rules = np.array([cases.rule(row, cases.best[row]) for row in rows], object)
+    found = Counter(rules).most_common()
+    if len(found) > _RULES or not all(rules):
+        return []
+    return [View(rule=rule, **_group(cases, rows[rules == rule], cases.size)) for rule, _ in found]
 
 
 def _ranges(cases: Cases) -> list[View]:
@@ -122,11 +152,28 @@ def _ranges(cases: Cases) -> list[View]:
     if (index := cases.every.like.get_index(dims[0])).dtype.kind not in "iuf":
         return []
     order = index.argsort()
-    runs = np.split(order, np.flatnonzero(np.diff(np.where(cases.rejected, -1, cases.best)[order])) + 1)
+    what = [None if cases.rejected[row] else (cases.best[row], cases.rule(row, cases.best[row])) for row in order]
+    runs = np.split(order, [i for i in range(1, len(what)) if what[i] != what[i - 1]])
     return [
-        View(span=" to ".join(dict.fromkeys(as_typed(index[i]) for i in run[[0, -1]])), **vars(cases.told(run[:1])[0]))
+        View(
+            span=" to ".join(dict.fromkeys(setting_text(index[i], index) for i in run[[0, -1]])),
+            **vars(cases.told(run[:1])[0]),
+        )
         for run in (runs if len(runs) <= MANY else ())
     ]
+
+
+def sweep_curve(cases: Cases) -> View | None:
+    """The mean over the cases and its band, along one numeric sweep that is too long for a table."""
+    record, means = cases.record, cases.record.fields["mean_risk"]
+    if means.ndim != 1 or len(cases.points()) == means.size or means.isnull().any():
+        return None
+    if (index := means.get_index(means.dims[0])).dtype.kind not in "iuf" or not np.isfinite(index).all():
+        return None
+    order = index.argsort()[spaced(len(index), _POINTS)]
+    x, bounds = index.to_numpy(float)[order], record.fields["overall_interval"].to_numpy()[order]
+    line = charts.series("", x, record.as_given(means.to_numpy()[order]))
+    return charts.xy_chart([charts.band(x, record.bounds_as_given(bounds)), line])
 
 
 def _sweep_chart(cases: Cases, points: list[Picked], worth: list[View]) -> list[View] | None:
@@ -135,8 +182,8 @@ def _sweep_chart(cases: Cases, points: list[Picked], worth: list[View]) -> list[
         np.array([record.fields[key].isel(p.at) for p in points]) for key in ("mean_risk", "overall_interval")
     )
     rows = [
-        View(label=setting(point), best=False, note="", estimate=one.expected and one.expected.each, absent="referred")
-        for point, one in zip(points, worth, strict=True)
+        View(label=one.setting, best=False, note="", estimate=one.expected and one.expected.each, absent="referred")
+        for one in worth
     ]
     return (
         None
@@ -150,10 +197,11 @@ def _action_chart(cases: Cases, row: int) -> list[View]:
     record, best, score = cases.record, cases.best[row], scores(cases.every)[row]
     if not record.finite:
         return []
-    order = np.lexsort((cases.risk[row], score, np.arange(len(score)) != best))[:MANY]
+    order = np.lexsort((cases.risk[row], score, np.arange(len(score)) != best))
+    order = order[: MANY if amounts(cases.every) is None else _UNDER_CURVE]
     rows = []
     for i in order:
-        allowed, note = not np.isnan(cases.risk[row, i]), ""
+        allowed, note = not np.isnan(cases.risk[row, i]), cases.rule(row, i)
         if allowed and "prob_exceed" in record.fields:
             note = "keeps within the limit" if np.isfinite(score[i]) else "breaks the limit too often"
         elif allowed and record.rules.criterion is not None:
@@ -176,7 +224,7 @@ def _curve(cases: Cases, row: int) -> View | None:
     if (numbers := amounts(cases.every)) is None:
         return None
     record, best = cases.record, cases.best[[row]]
-    order = np.union1d(np.argsort(numbers)[spaced(len(numbers), 120)], best)
+    order = np.union1d(np.argsort(numbers)[spaced(len(numbers), _POINTS)], best)
     order = order[np.argsort(numbers[order])]
     x, mean, score = numbers[order], record.as_given(cases.risk[row]), record.as_given(scores(cases.every)[row])
     parts = [

@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import re
 import textwrap
 from types import SimpleNamespace as View
 from typing import Any
@@ -20,7 +21,7 @@ from bayes_decisions.losses.function.recorded import RecordedLosses
 from bayes_decisions.losses.loss_functions import Linex, LossFunction, parameters_of
 from bayes_decisions.losses.loss_matrix import LossMatrix, parts_of
 from bayes_decisions.plots.case_draws import outcome_quantiles, single_cases
-from bayes_decisions.plots.many_actions import best_few
+from bayes_decisions.plots.many_actions import amounts, best_few
 from bayes_decisions.plots.other_amounts import at_amounts
 from bayes_decisions.plots.wording import as_typed, brief, label_text, last_place, rounded, shortened
 from bayes_decisions.report.told_cases import Cases
@@ -84,12 +85,13 @@ def _value(value: Any, sample_dims: Any) -> View:
     if isinstance(value, int | float | np.number) and not isinstance(value, bool):
         return View(text=as_typed(float(value)), how="")
     plain = isinstance(value, str | bool | list | dict | tuple)
-    return View(text=label_text(value) if plain else type(value).__name__, how="")
+    return View(text=label_text(value) if plain else "a formula" if callable(value) else type(value).__name__, how="")
 
 
 def _function(cases: Cases, name: str) -> View:
-    """A function is described by its docstring. A private one is neither named nor quoted."""
-    view = View(form="function", name=name * (name.isidentifier() and name[0] != "_"), doc="", source="", examples=None)
+    """A function is described by its docstring. Code that holds a private function's name is not quoted."""
+    named = name.isidentifier() and name[0] != "_" and name != "partial"
+    view = View(form="function", name=name * named, doc="", source="", examples=None)
     if not has_draws(cases.result):
         return view
     problem = problem_of(cases.result, "write_report")
@@ -97,9 +99,10 @@ def _function(cases: Cases, name: str) -> View:
     if inspect.isroutine(function):
         view.doc = shortened(" ".join((inspect.getdoc(function) or "").split("\n\n")[0].split()), 600)
         try:
-            view.source = shortened(textwrap.dedent(inspect.getsource(function)), _SOURCE) * (name[0] != "_")
+            source = textwrap.dedent(inspect.getsource(function))
         except (OSError, TypeError):
-            view.source = ""
+            source = ""
+        view.source = shortened(source, _SOURCE) * (not re.search(r"\b_\w+\(", source))
     if isinstance(problem.losses, RecordedLosses) and not cases.record.item_dims:
         view.examples = _examples(cases)
     return view
@@ -113,7 +116,8 @@ def _examples(cases: Cases) -> View | None:
         return None
     found = np.unique(outcome_quantiles(case, outcome, [0.1, 0.5, 0.9]))
     outcomes = [round(float(value), -last_place(value, spread=min(np.ptp(found), abs(value)))) for value in found]
-    shown = [i for i in best_few(cases.every) if not np.isnan(cases.risk[0, i])]
+    shown = best_few(cases.every) if amounts(cases.every) is None else cases.best[:1]
+    shown = shown[~np.isnan(cases.risk[0, shown])]
     labels = [label_text(cases.actions[i]) for i in shown] if cases.record.finite else cases.best_actions([0])
     case = case if cases.record.finite else at_amounts(case, cases.amounts([0]))
     try:

@@ -9,7 +9,7 @@ from bayes_decisions.analysis.describe import describe
 from bayes_decisions.analysis.policy import FEE
 from bayes_decisions.decision import plan_printing
 from bayes_decisions.decision.plan import Plan
-from bayes_decisions.decision.result import Decision
+from bayes_decisions.decision.result import Decision, has_draws
 from bayes_decisions.decision.tables import case_index
 from bayes_decisions.errors import InputError
 from bayes_decisions.inputs.names import LIMIT
@@ -17,7 +17,7 @@ from bayes_decisions.plots.allocation import as_decision
 from bayes_decisions.plots.case_draws import gain_draws, todays_plan
 from bayes_decisions.plots.case_selection import Picked, spaced
 from bayes_decisions.plots.wording import as_typed, brief, label_text
-from bayes_decisions.report.decision_view import SETTINGS, basis_view, decision_view
+from bayes_decisions.report.decision_view import basis_view, decision_view, sweep_curve
 from bayes_decisions.report.loss_view import loss_view
 from bayes_decisions.report.told_cases import Cases, Request, setting
 from bayes_decisions.report.worth_view import gains_over, worth_view
@@ -29,24 +29,28 @@ _PLANS = 5
 def plan_view(plan: Plan, request: Request) -> View:
     """The amounts of a few plans, what they are worth, and their limits."""
     cases = Cases(plan, request)
-    view, every, fields, points = basis_view(cases), cases.every, cases.record.fields, cases.points(SETTINGS)
+    view, every, fields, points = basis_view(cases), cases.every, cases.record.fields, cases.points()
     view.template, view.loss, view.notes = "plan", loss_view(cases), plan.describe().splitlines()
     today = fields.get("baseline") if request.baseline is None else todays_plan(plan, request.baseline)
     view.worth = worth_view(cases, points, [None if today is None else _gain(point, request) for point in points])
+    view.sweep_curve, view.tallies, view.grid = sweep_curve(cases), [], []
     view.baseline, view.unpriced, view.item_dims = "", False, label_text(plan.over)
     view.outside = request.baseline is None and today is not None and not fields["baseline_allowed"].all()
     view.whole = "proven" if fields["proven"].all() else "unproven" if plan.integer else ""
 
-    rows, items = spaced(cases.size, _PLANS), case_index(fields["choice"].isel(dict.fromkeys(every.like.dims, 0)))
+    rows = np.concatenate([point.rows for point in points]) if view.count == 1 else spaced(cases.size, _PLANS)
+    items = case_index(fields["choice"].isel(dict.fromkeys(every.like.dims, 0)))
     table = every.flat("choice")[rows].reshape(len(rows), -1)
     view.plans, view.n_items, view.changes = [cases.place(row) for row in rows], len(items), False
     if today is not None and cases.size == 1:
         old = every.flat(xr.as_variable(today).set_dims(fields["choice"].sizes)).reshape(1, -1)
         table, view.changes = np.vstack([table, old, table - old]), True
     shown = np.sort(np.argsort(-abs(table[-1]), kind="stable")[: request.max_rows])
-    texts = np.char.replace(plan_printing.amounts(table[:, shown]), "-", "−").T.tolist()
-    for row in texts if view.changes else ():
-        row[2] = f"+{row[2]}" if row[2][0] != "−" and row[2].strip("0.") else row[2]
+    texts = plan_printing.amounts(table[:, shown]).T.tolist()
+    texts = [[*row[:2], plan_printing.signed(row[2])] if view.changes else row for row in texts]
+    texts = [[text.replace("-", "−") for text in row] for row in texts]
+    error = np.nan_to_num(every.flat("choice_mcse")).max()
+    view.moves = as_typed(float(f"{error:.1g}")) * bool(error > 1e-6 * abs(table).max())
     view.amounts, view.limits = list(zip(map(label_text, items[shown]), texts, strict=True)), []
     if "used" in fields:
         used, low, high, price = (every.flat(key) for key in ("used", "limit_low", "limit_high", "shadow_price"))
@@ -69,7 +73,7 @@ def plan_view(plan: Plan, request: Request) -> View:
 def _gain(point: Picked, request: Request) -> View:
     """The total gain at one point of the sweeps. That over the plan's own baseline needs no draws."""
     count = point.like.size
-    if request.baseline is None:
+    if request.baseline is None and (count == 1 or not (has_draws(point.result) and point.record.description.joint)):
         own = count == 1
         bounds, better = point.flat("gain_interval")[0], point.flat("prob_better")[0]
         return View(
@@ -78,7 +82,8 @@ def _gain(point: Picked, request: Request) -> View:
             better=better if own else np.nan,
             count=count,
         )
-    gains, weights = gain_draws(point, None, request.baseline, None, "write_report with baseline=")
+    baseline = point.record.fields["baseline"] if request.baseline is None else request.baseline
+    gains, weights = gain_draws(point, None, baseline, None, "write_report with baseline=")
     known = 1 if point.result.sample_dims else np.nan
     bounds, better = point.record.rules.interval.of(gains, weights), np.average(gains > 0, weights=weights)
     return View(total=np.average(gains, weights=weights), bounds=bounds * known, better=better * known, count=count)
@@ -92,13 +97,13 @@ def allocation_view(plan: xr.Dataset, decision: Decision | None, request: Reques
             "Give its decision too: write_report([plan, decision], ...).",
             argument="baseline",
         )
-    cases = Cases(as_decision(plan), request)
-    points = cases.points(SETTINGS)
+    cases = Cases(as_decision(plan), request, decision)
+    points = cases.points()
     view = decision_view(cases, points, gains_over(request.baseline, decision, points, plan))
     view.template, view.notes, view.saved = "allocation", describe(plan).splitlines(), False
-    view.fee, view.checked = FEE in plan, "warnings" in plan.attrs
+    view.fee, view.checked = FEE in plan, "warnings" in plan.attrs  # A plan from an earlier release has none.
     for row, changed in zip(view.rows, cases.every.flat(plan["changed"]), strict=False):
-        row.rule = "moved by the limits" * bool(changed)
+        row.moved = bool(changed)
     view.settings = []
     for point in points:
         here, limits = plan.isel(point.at), []
@@ -108,5 +113,5 @@ def allocation_view(plan: xr.Dataset, decision: Decision | None, request: Reques
             key = key.strip("()").replace("', '", ", ").strip("'\"")
             limits.append(View(kind=kind, of=key, used=as_typed(used[i]), bound=as_typed(bound[i])))
         moved, cost = int(here["changed"].sum()), brief(here["extra_risk"].item())
-        view.settings.append(View(setting=setting(point), moved=moved, cost=cost, limits=limits))
+        view.settings.append(View(setting=setting(point.every, point.at), moved=moved, cost=cost, limits=limits))
     return view

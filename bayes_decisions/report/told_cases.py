@@ -1,13 +1,14 @@
 """A result as the report tells it: its cases by name, and their figures as rounded text."""
 
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from types import SimpleNamespace as View
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from bayes_decisions.decision.optimum import Optimum
 from bayes_decisions.decision.problem import sampling_error
@@ -16,7 +17,7 @@ from bayes_decisions.decision.tables import case_index
 from bayes_decisions.inputs.alignment import lay_out
 from bayes_decisions.plots.case_selection import Picked, spaced
 from bayes_decisions.plots.other_amounts import safe_roundings
-from bayes_decisions.plots.wording import alike, as_typed, brief, chance, label_text, rounded
+from bayes_decisions.plots.wording import alike, as_typed, brief, chance, label_text, rounded, setting_text
 
 #: Up to this many cases are each told in full.
 _FEW = 3
@@ -40,9 +41,12 @@ def headline(mean: float, bounds: Any = (np.nan, np.nan)) -> View:
 
 
 class Cases:
-    """The cases of a computed result, at every point of its sweeps, as rows in flat order."""
+    """The cases of a computed result, at every point of its sweeps, as rows in flat order.
 
-    def __init__(self, result: Result, request: Request) -> None:
+    `source` is the decision that a plan from `allocate` was made from, which knows the rules of its tests.
+    """
+
+    def __init__(self, result: Result, request: Request, source: Result | None = None) -> None:
         self.result, self.request = result, request
         self.every = every = Picked(result, {})
         self.record, self.actions, self.size = every.record, every.actions, every.like.size
@@ -53,6 +57,7 @@ class Cases:
         if every.allocated and "reject_risk" in self.record.fields:
             self.risk = np.where(self.rejected[:, None], every.flat("reject_risk")[:, None], self.risk)
         self.votes = self.record.finite and not (self.record.why_no_votes or every.allocated)
+        self.tested = every if source is None else Picked(source, {})
         self._amounts: dict[int, float] = {}
 
     def label(self, row: int) -> str:
@@ -64,7 +69,9 @@ class Cases:
         like = self.every.like
         at = dict(zip(like.dims, np.unravel_index(row, like.shape), strict=True))
         dims = [dim for dim in like.dims if dim != without and like.sizes[dim] > 1]
-        return ", ".join(f"{dim} {label_text(like.get_index(dim)[at[dim]])}" for dim in dims)
+        texts = {dim: label_text(like.get_index(dim)[at[dim]]) for dim in dims}
+        texts |= {dim: setting(like, {dim: at[dim]}) for dim in dims if dim in self.result.sweep_dims}
+        return ", ".join(f"{dim} {text}" for dim, text in texts.items())
 
     def amounts(self, rows: Iterable[int]) -> list[float]:
         """An Optimum's best amounts, rounded."""
@@ -89,6 +96,7 @@ class Cases:
                 place=self.place(row),
                 action=action * (not (self.every.allocated and self.rejected[row])),
                 referred=bool(self.rejected[row]),
+                moved=False,
                 reason=str(reasons[row]),
                 estimate=self.estimate(row, self.best[row]),
                 sureness="" if votes is None else chance(votes[row, self.best[row]]),
@@ -99,12 +107,22 @@ class Cases:
 
     def _test(self, row: int) -> dict[str, str]:
         """Where the best action is a test: the ``rule`` for its results, its cost and its value."""
-        fields = self.record.fields
-        at = self.best[row] - len(self.actions) + (fields["test_rule"].shape[-1] if "test_rule" in fields else 0)
-        if at < 0:
+        if not (rule := self.rule(row, self.best[row])):
             return {"rule": ""}
-        rule, cost, value = (self.every.flat(key)[row, at] for key in ("test_rule", "test_cost", "test_value"))
-        return {"rule": label_text(rule), "test_cost": rounded(cost), "test_value": brief(value)}
+        at = self.tested.record.tests.index(self.actions[self.best[row]])
+        cost, value = (self.tested.flat(key)[row, at] for key in ("test_cost", "test_value"))
+        return {"rule": rule, "test_cost": rounded(cost), "test_value": brief(value)}
+
+    def rule(self, row: int, action: int) -> str:
+        """If an action is a test that the row may take, the test and what to do with its results."""
+        tests = self.tested.record.tests
+        if not tests or self.actions[action] not in tests or np.isnan(self.risk[row, action]):
+            return ""
+        return label_text(self._rules[row, tests.index(self.actions[action])])
+
+    @cached_property
+    def _rules(self) -> np.ndarray:
+        return self.tested.flat("test_rule")
 
     def estimate(self, row: int, action: int) -> View:
         """An action's ``mean`` and ``range``, rounded by their Monte Carlo errors, to two digits at least."""
@@ -129,16 +147,21 @@ class Cases:
             return 1 / (3 * math.sqrt(about.n_draws))
         return sampling_error(draws.to_numpy().reshape(1, -1), None, lay_out(draws, about.sample_dims)).item() / width
 
-    def points(self, most: int) -> list[Picked]:
-        """At most `most` points of the sweeps, evenly spaced. Numbers come in rising order."""
+    def points(self) -> list[Picked]:
+        """Some points of the sweeps, evenly spaced. Numbers come in rising order."""
         dims = self.result.sweep_dims
         indexes = [self.every.like.get_index(dim) for dim in dims]
         orders = [index.argsort() if index.dtype.kind in "iuf" else np.arange(len(index)) for index in indexes]
         shape = [len(order) for order in orders]
-        ranks = [np.unravel_index(i, shape) for i in spaced(math.prod(shape), most)]
+        ranks = [np.unravel_index(i, shape) for i in some_settings(math.prod(shape))]
         return [Picked(self.result, {d: int(o[i]) for d, o, i in zip(dims, orders, at, strict=True)}) for at in ranks]
 
 
-def setting(point: Picked) -> str:
-    """The labels of a point of the sweeps."""
-    return label_text(tuple(point.every.get_index(dim)[i] for dim, i in point.at.items()))
+def setting(like: xr.DataArray, at: Mapping[Hashable, Any]) -> str:
+    """The labels of the point of the sweeps that has the positions `at`."""
+    return ", ".join(setting_text(like.get_index(dim)[i], like.get_index(dim)) for dim, i in at.items())
+
+
+def some_settings(count: int) -> np.ndarray:
+    """The positions of the points of a sweep that a table shows: all of a short one, else a few."""
+    return spaced(count, count if count <= 11 else 6)

@@ -27,7 +27,7 @@ def worth_view(cases: Cases, points: list[Picked], gains: Sequence[View | None])
         count = record.n_cases - int(point.flat("rejected").sum()) * ("reject_risk" not in record.fields)
         mean, bounds = (record.fields[name].isel(point.at).to_numpy() for name in ("mean_risk", "overall_interval"))
         total, bounds = count * record.as_given(float(mean)), count * record.bounds_as_given(bounds)
-        view = View(setting=setting(point), expected=_scaled(cases, total, bounds, count))
+        view = View(setting=setting(point.every, point.at), expected=_scaled(cases, total, bounds, count))
         view.gain = None if gain is None else _scaled(cases, gain.total, gain.bounds, gain.count)
         view.better = "" if gain is None or np.isnan(gain.better) else chance(gain.better)
         found.append(view)
@@ -86,6 +86,7 @@ def _compared(baseline: Any, judge: Result, plan: xr.Dataset | None) -> xr.Datas
         gain = (_risk_under(old, record, out) - _risk_under(new, record, out)).sum(judge.case_dims)
         bounds = xr.Variable(CI_BOUND, [np.nan, np.nan])
         return xr.Dataset({"total_gain": gain, "total_interval": bounds, "total_prob_better": np.nan, "count": count})
+    problem_of(judge, "write_report with a baseline= that refers cases")
     if out.any():
         policy, baseline = (side.action.astype(object).where(~(out | side.rejected), REJECT) for side in (new, old))
     return compare(judge, policy, baseline=baseline)[["total_gain", "total_interval", "total_prob_better"]].assign(

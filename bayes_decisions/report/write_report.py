@@ -131,7 +131,15 @@ def _page(views: list[View], title: str, unit: str, population: str) -> str:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("bayes_decisions.report"), autoescape=True, undefined=jinja2.StrictUndefined
     )
-    templates.filters.update(counted=counted, shortened=shortened, grouped="{:,}".format)
+    said: set[str] = set()
+
+    def once(text: str) -> str:
+        """Words that several parts of a page would repeat."""
+        new = text not in said
+        said.add(text)
+        return text if new else ""
+
+    templates.filters.update(once=once, counted=counted, shortened=shortened, grouped="{:,}".format)
     templates.globals.update(unit=label_text(unit), population=population)
     for number, view in enumerate(views, 1):
         view.part = number if len(views) > 1 else 0
@@ -141,4 +149,5 @@ def _page(views: list[View], title: str, unit: str, population: str) -> str:
     )
     # A sentence that takes several lines of a template takes one of the page, so that it can be searched for.
     page = re.sub(r"(<pre>.*?</pre>|<style>.*?</style>)|[ \n]+", lambda found: found[1] or " ", page, flags=re.S)
+    page = re.sub(r'<p class="note"> ?</p>', "", page)
     return re.sub(r"(<!DOCTYPE html>|</(?:p|tr|li|div|section|html)>) ?", "\\1\n", page.strip())

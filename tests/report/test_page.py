@@ -25,8 +25,8 @@ def test_one_case_is_told_in_full(report):
     assert chart[0][1] == "1.60|1.51 to 1.69"
     # The scale runs from the least bound, 1.511, to the largest, 3.445, over the middle 92% of the width.
     assert chart[1][2].find("circle").get("cx") == f"{4 + 92 * (2.1 - 1.511) / (3.445 - 1.511):.2f}%"
-    assert "89% credible interval" in page.text("risk")
-    assert "not the range of what may happen" in page.text("risk")
+    assert "89% credible interval" in page.text("meaning")
+    assert "not the range of what may happen" in page.text("meaning")
     assert page.tables("loss")[0][1:] == [["well", "0", "1", "3"], ["ill", "10", "3", "0"]]
     assert page.section("warnings") is None
 
@@ -45,7 +45,7 @@ def test_what_would_change_one_case(report):
     }
     assert rule[1:] == [["0% to 12.5%", "wait"], ["12.5% to 40%", "test"], ["40% to 100%", "treat"]]
     assert "The next best is “treat”, which would cost 0.5 more on average." in page.text("recommendation")
-    assert "There are no ranges" in page.text("risk")
+    assert "There are no ranges" in page.text("meaning")
 
 
 def test_utilities_are_told_as_utilities(report):
@@ -72,9 +72,9 @@ def test_referrals_are_listed_with_their_reasons(report):
     assert [row[:3] for row in referred[1:]] == [["p2", "Cheaper to refer", "test"], ["p0", "Flagged", "wait"]]
     assert [row[0] for row in without_room[1:]] == ["p1"]
     assert "2 of 5 cases (40%) are referred" in page.text("referrals")
-    counts = [row[:3] for row in page.tables("recommendation")[0][1:]]
-    assert counts == [["treat", "2", "40%"], ["test", "1", "20%"], ["Refer to a person", "2", "40%"]]
-    assert re.search(r"is 5.50 in total .* or 1.100 a", page.text("recommendation"))  # 1.5 + 1.6 + 1.5 + 0.3 + 0.6
+    counts = page.tables("recommendation")[0][1:]
+    assert counts == [["treat|p3; p4", "2", "40%"], ["test|p1", "1", "20%"], ["Refer to a person|p0; p2", "2", "40%"]]
+    assert re.search(r"is 5.50 in total .* or 1.100 ", page.text("recommendation"))  # 1.5 + 1.6 + 1.5 + 0.3 + 0.6
 
 
 @pytest.mark.parametrize(
@@ -101,7 +101,7 @@ def test_ten_thousand_cases_stay_small_and_are_all_counted(report):
     p = (np.arange(10_000) + 0.5) / 10_000
     page = report(points(p, reject=bd.Reject(cost=1.65)))
     assert len(page.html) < 70_000
-    counts = {row[0]: row[1] for row in page.tables("recommendation")[0][1:]}
+    counts = {row[0].split("|")[0]: row[1] for row in page.tables("recommendation")[0][1:]}
     assert counts == {"treat": "5,500", "test": "2,000", "wait": "1,250", "Refer to a person": "1,250"}
     assert "the first 100 of 10,000" in page.text("cases")
     assert "the 100 of 1,250" in page.text("referrals")
@@ -166,7 +166,7 @@ def test_a_function_is_shown_by_its_words_settings_and_examples(report):
         ["15", "5", "20", "60"],
         ["25", "15", "5", "20"],
     ]
-    assert "89% predictive interval" in page.text("risk")
+    assert "89% predictive interval" in page.text("meaning")
     assert "would still be best" not in page.html
 
 
@@ -207,7 +207,7 @@ def test_a_tie_is_called_one(report):
 
 def test_weights_by_case_give_no_overall_range(report):
     page = report(diagnose([0.06, 0.3, 0.9, 0.8], log_weights=0 * chances([0, 0, 0, 0])))
-    assert re.search(r"or 0\.775 a case\. It has no range", page.text("recommendation"))
+    assert re.search(r"or 0\.775 per patient\. It has no range", page.text("recommendation"))
 
 
 def test_lazy_draws_give_the_same_page(report):

@@ -110,7 +110,7 @@ def allocate(
     )
 
     loss, start = _losses(record, len(options))
-    plan, used = _solve(loss, start, limits, layout, check_number(time_limit, "time_limit", 0))
+    plan, used, doubts = _solve(loss, start, limits, layout, check_number(time_limit, "time_limit", 0))
     fields = _assess(record, problem, plan, loss, start)
     fields["choice"] = layout.label(object_array(options)[plan.to_numpy().ravel()].reshape(plan.shape), plan.dims)
     bounds = [_spread(limit.bound, layout, layout.kept_dims) for limit in limits]
@@ -121,7 +121,8 @@ def allocate(
     first = {name: fields[name] for name in ("choice", "changed")}
     if record.is_utility:
         first |= {name: as_utility(fields[loss]) for name, loss in _AS_UTILITY.items()}
-    answer = as_dataset(first | fields, attrs_of(record, "allocate"))
+    attrs = {"warnings": "\n".join([*record.warnings, *doubts]), "reject_is_action": int(REJECT in decision.actions)}
+    answer = as_dataset(first | fields, attrs_of(record, "allocate") | attrs)
     return answer.assign_coords({LIMIT: object_array([limit.name for limit in limits])})
 
 
@@ -149,12 +150,12 @@ def _spread(variable: xr.Variable, layout: Layout, dims: tuple[Any, ...]) -> np.
 
 def _solve(
     loss: xr.Variable, start: xr.Variable, limits: list[SharedLimit], layout: Layout, time_limit: float
-) -> tuple[xr.Variable, np.ndarray]:
-    """Each case's option, and what is used (limit, sweep dims)."""
+) -> tuple[xr.Variable, np.ndarray, list[str]]:
+    """Each case's option, what is used (limit, sweep dims), and what was warned of."""
     dims, sweeps, count = (*layout.kept_dims, *layout.total_dims), layout.shape(layout.kept_dims), loss.sizes[ACTION]
     losses, starts = _spread(loss, layout, dims), _spread(start, layout, dims)
     signs = np.array([limit.sign for limit in limits])
-    plan, used = np.empty(starts.shape, np.intp), np.empty((len(limits), *sweeps))
+    plan, used, doubts = np.empty(starts.shape, np.intp), np.empty((len(limits), *sweeps)), []
     for at in np.ndindex(sweeps):
         deadline = time.monotonic() + time_limit
         use = _sparse([_spread(limit.use, layout, dims)[at].reshape(-1, count) for limit in limits], limits)
@@ -164,12 +165,13 @@ def _solve(
         if found is None:
             raise _infeasible(program, limits, _place(layout, at))
         if gap > 0:
-            warn(
+            doubts.append(
                 f"allocate ran out of time{_place(layout, at)}. The plan meets the limits, but its total risk may be "
                 f"up to {gap:.3g} above the least. Raise time_limit= to close that gap."
             )
+            warn(doubts[-1])
         plan[at], used[:, *at] = found.reshape(plan[at].shape), signs * program.used(found) + 0.0
-    return xr.Variable(dims, plan).transpose(*layout.case_dims), used
+    return xr.Variable(dims, plan).transpose(*layout.case_dims), used, doubts
 
 
 def _sparse(uses: list[np.ndarray], limits: list[SharedLimit]) -> scipy.sparse.csc_array:
