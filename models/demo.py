@@ -1,5 +1,8 @@
 """From a joint model to decisions about held-out patients: `make demo`, or `python -m models.demo`."""
 
+import logging
+import warnings
+
 import arviz as az
 import pymc as pm
 from threadpoolctl import threadpool_limits
@@ -32,12 +35,20 @@ def show(pred, truth, missed_cancer, referral):
     print(table[["loss", "lower", "upper", "expected"]].to_string(float_format="{:.3f}".format, na_rep=""))
 
 
+def fit(model):
+    """Sample without the remarks on speed and on NUTS's first wild steps. `main` prints the checks that matter."""
+    logging.getLogger("pytensor.tensor.blas").setLevel(logging.ERROR)
+    with threadpool_limits(1), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "PyTensor could not link to a BLAS")
+        warnings.filterwarnings("ignore", "(overflow|invalid value) encountered", RuntimeWarning, "pytensor|pymc")
+        return pm.sample(model=model, chains=4, target_accept=0.9, random_seed=0, progressbar=False)
+
+
 def main():
     x_train, x_test, y_train, y_test = breast_cancer.load()
     model = breast_cancer.build(x_train, y_train)
     print(f"Fitting p(x, y) to {len(x_train)} patients of the Wisconsin breast cancer data ...")
-    with threadpool_limits(1):
-        idata = pm.sample(model=model, chains=4, target_accept=0.9, random_seed=0, progressbar=False)
+    idata = fit(model)
     names = [rv.name for rv in model.free_RVs]
     r_hat, ess = az.rhat(idata, var_names=names), az.ess(idata, var_names=names)
     print(
