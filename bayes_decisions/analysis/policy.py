@@ -13,7 +13,7 @@ from bayes_decisions.decision.result import Decision, Result
 from bayes_decisions.errors import InputError, about, listing, suggestion
 from bayes_decisions.inputs.alignment import Aligner, align, lay_out
 from bayes_decisions.inputs.by_case import as_cases, match_cases
-from bayes_decisions.inputs.checks import check_finite, check_numeric, first_bad
+from bayes_decisions.inputs.checks import check_fee, check_finite, check_numeric, first_bad
 from bayes_decisions.inputs.classes import state_positions
 from bayes_decisions.inputs.names import REJECT
 
@@ -113,6 +113,8 @@ def read_charge(value: Any, name: str, aligner: Aligner, is_fee: bool = False) -
         amount = match_cases(as_cases(value, name, aligner.layout), name, aligner)
         check_numeric(amount, name)
         check_finite(amount, name)
+        if is_fee:
+            check_fee(amount, name)
     return Charge(amount, is_fee)
 
 

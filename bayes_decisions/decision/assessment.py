@@ -10,7 +10,7 @@ from bayes_decisions.decision.problem import LossDraws, Problem
 from bayes_decisions.decision.reject import REASONS
 from bayes_decisions.errors import InputError
 from bayes_decisions.inputs.names import ACTION, CI_BOUND, STATE
-from bayes_decisions.losses.criteria import ChanceConstraint, Criterion, score_terms
+from bayes_decisions.losses.criteria import ChanceConstraint, Criterion, prob_exceed, score_terms
 from bayes_decisions.losses.matrix import MatrixLosses
 from bayes_decisions.losses.protocol import Evaluation
 from bayes_decisions.stats.averages import ROUNDING
@@ -48,7 +48,8 @@ class Assessment:
         ``position`` of the best action and its ``least_risk``; ``reason``, a position in `REASONS`; ``priority``
         for the experts' capacity, with its ``slack``; ``chain_gap``, in standard errors, between chains that
         choose differently; ``shares`` of the states; ``reject_risk``, the mean loss of rejecting; whether the reject
-        cost is ``dominated``; and each draw's ``total`` if all that fire are rejected.
+        cost is ``dominated``; ``fee_barred``, where the expert with the fee fails the chance constraint; and each
+        draw's ``total`` if all that fire are rejected.
         """
         numbers = ("least_risk", "evpi", "margin", "margin_mcse", "priority", "slack", "chain_gap")
         outputs = {name: Output() for name in numbers} | {
@@ -66,6 +67,7 @@ class Assessment:
             "effective_draws": (problem.log_weights is not None, Output()),
             "shares": (self._needs_shares(problem), Output((STATE,))),
             "reject_risk": (problem.charges_rejection, Output()),
+            "fee_barred": (self._may_bar_fee(problem), Output(dtype=bool)),
             "dominated": (self.doubts_cost, Output(dtype=bool)),
         }
         return outputs | {name: output for name, (wanted, output) in optional.items() if wanted}
@@ -117,6 +119,9 @@ class Assessment:
             losses.classes.form != "probabilities" or self.threshold is not None
         )
 
+    def _may_bar_fee(self, problem: Problem) -> bool:
+        return isinstance(self.criterion, ChanceConstraint) and problem.reject_fee is not None
+
     def _referral(self, draws: LossDraws) -> np.ndarray | None:
         """Terms (case, draw) whose mean is the score of rejecting, if that has a loss."""
         if (atoms := draws.referral) is None:
@@ -148,6 +153,9 @@ class Assessment:
             fields["replicate_noise"] = (found.noise / np.maximum(variance, floor)).clip(max=1)
         if (atoms := draws.referral) is not None:
             fields["reject_risk"] = np.broadcast_to(draws.mean(atoms.expect(atoms.loss)), size)
+            if isinstance(self.criterion, ChanceConstraint) and self._may_bar_fee(draws.problem):
+                barred = prob_exceed(self.criterion, atoms, weights) > self.criterion.level * (1 + _precision(draws))
+                fields["fee_barred"] = np.broadcast_to(barred, size)
         if self.doubts_cost:
             ceiling = draws.problem.losses.ceiling(draws.cases, found)
             ceiling = ceiling if draws.allowed is None else np.where(draws.allowed, ceiling, np.inf)
@@ -200,7 +208,8 @@ class Assessment:
             share = fields["prob_best"][np.arange(draws.size), fields["position"]]
             fired["min_prob_best"] = share < self.min_prob_best * (1 - ROUNDING)
         if problem.charges_rejection:
-            fired["cost" if problem.reject_fee is None else "fee"] = saving > fields["slack"]
+            pays = (saving > fields["slack"]) & ~fields.get("fee_barred", np.False_)
+            fired["cost" if problem.reject_fee is None else "fee"] = pays
         if self.max_risk is not None:
             fired["max_risk"] = self.max_risk < fields["least_risk"] - fields["slack"]
         reason = np.zeros(draws.size, np.int8)

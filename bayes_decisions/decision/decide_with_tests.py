@@ -132,6 +132,12 @@ class Testing:
     offers: tuple[Offer, ...]
     steps: int
 
+    def following(self, test: Any) -> list[Any]:
+        """The actions and the tests to which the rule for a test's results may lead."""
+        tables = {offer.name: offer.times for offer in self.offers if offer.nodes is None}
+        later = [name for name, times in tables.items() if times > (name == test)]
+        return [*self.problem.actions, *(later if self.steps > 1 and test in tables else ())]
+
 
 class DecisionWithTests(Decision):
     """A `Decision` whose last actions are tests. See `decide_with_tests`.
@@ -153,8 +159,9 @@ class DecisionWithTests(Decision):
     def after(self, test: Any, result: Any) -> Decision:
         """The decision that follows once `test` has given `result`: one for all cases, or an array over them.
 
-        The result is evidence about the parameters too, so the draws are weighted by it. Tests with a likelihood stay
-        on offer while steps are left. Reject rules no longer apply.
+        The result is evidence about the parameters too, so the draws are weighted by it. A case whose result is None or
+        NaN keeps its probabilities. The step is spent for all cases, and tests with a likelihood stay on offer while
+        steps are left. Reject rules no longer apply.
         """
         given = problem_of(self, "after").given
         assert given is not None

@@ -15,7 +15,7 @@ from bayes_decisions.decision.options import Options, one_of
 from bayes_decisions.decision.problem import Given, Problem
 from bayes_decisions.errors import InputError, about, listing, suggestion
 from bayes_decisions.inputs.alignment import Aligner, lay_out
-from bayes_decisions.inputs.checks import check_finite, check_numeric, first_bad
+from bayes_decisions.inputs.checks import check_fee, check_finite, check_numeric, first_bad
 from bayes_decisions.inputs.classes import check_same_states, read_class_source, read_classes
 from bayes_decisions.inputs.draws import Source, is_labelled, joined_nodes, read_source, read_table
 from bayes_decisions.inputs.labels import label_array, label_positions, read_labels
@@ -151,6 +151,8 @@ class Reading:
             flagged = self.boolean(reject and reject.flagged, "Reject's flagged")
             cost, fee = (self._charge(getattr(reject, key, None), f"Reject's {key}") for key in ("cost", "fee"))
             by_action = ACTION in source.values.dims and (loss is not None and bool(source.nodes))
+            if fee is not None and not fee.lazy:
+                check_fee(self.aligner.layout.label(fee.variable), fee.name)
             if fee is not None and (by_action or not losses.shares_outcomes):
                 raise InputError(
                     "Reject's fee pays an expert to find out the outcome, but here the outcome depends on the action, "

@@ -104,3 +104,10 @@ def check_probabilities(array: xr.DataArray, dim: Hashable | None, name: str) ->
             f"{name}: the probabilities along {dim!r} must sum to 1, but sum to {value:.7g}{place}. "
             "Include every state; if they were rounded, divide them by their sum."
         )
+
+
+def check_fee(values: xr.DataArray, name: str) -> None:
+    """Refuse a negative price, which beside a table of profits is most likely a slip of the sign."""
+    if (negative := values.to_numpy() < 0).any():
+        value, place = first_bad(values, negative)
+        raise InputError(f"{name} is {value:g}{place}. Give it as a positive amount, also beside utility=.")

@@ -143,3 +143,23 @@ def test_a_printout_says_how_its_overall_figure_compares():
     free = bd.decide(DRAWS, utility=PROFIT, states=STATES, reject=bd.Reject(threshold=0.7))
     assert "not comparable" in free.describe()
     assert "not comparable" in bd.describe(bd.allocate(free, max_count={"lend": 1}))
+
+
+def test_a_fee_with_the_sign_of_a_profit_is_refused():
+    for attempt in (
+        lambda: decide(fee=-20),
+        lambda: decide(fee=-0.01 * SIZE),
+        lambda: evaluate({"all": "reject"}, reject_fee=-20),
+    ):
+        with pytest.raises(bd.InputError, match="positive amount"):
+            attempt()
+
+
+def test_a_referral_must_meet_the_chance_constraint_too():
+    loss = {"fine": {"go": 0, "insure": 9}, "crash": {"go": 100, "insure": 9}}
+    rules = {"reject": bd.Reject(fee=2), "criterion": bd.ChanceConstraint(limit=10, level=0.2)}
+    d = bd.decide([0.1, 0.3], loss, states=["fine", "crash"], **rules)
+    # The expert's mean loss is 2 + 9 p, but in a crash it is 11, which is over the limit.
+    assert d.choice.values.tolist() == ["reject", "insure"]
+    with pytest.raises(bd.InputError, match="infeasible"):
+        bd.allocate(d, min_count={"reject": 2})

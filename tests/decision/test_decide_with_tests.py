@@ -205,3 +205,45 @@ def test_analyses_that_would_ignore_the_results_refuse():
     for analysis in (bd.simulate_loss, bd.loss_ranges):
         with pytest.raises(bd.InputError, match="tests"):
             analysis(oil())
+
+
+ILLNESS = {"well": {"wait": 0, "treat": 1000}, "ill": {"wait": 8000, "treat": 1000}}
+SWAB = bd.DiagnosticTest(20, {"ill": {"+": 0.9, "-": 0.1}, "well": {"+": 0.2, "-": 0.8}})
+BIOPSY = bd.DiagnosticTest(300, {"ill": {"+": 1, "-": 0}, "well": {"+": 0, "-": 1}})
+
+
+def ward(steps=1, **options):
+    p_ill, tests = pd.Series({"Ann": 0.01, "Bo": 0.1}), {"swab": SWAB, "biopsy": BIOPSY}
+    return bd.decide_with_tests(p_ill, ILLNESS, states=["well", "ill"], tests=tests, steps=steps, **options)
+
+
+def test_a_policy_with_another_rule_for_a_test_is_not_taken_for_the_decisions_own():
+    once, twice = ward(), ward(2)
+    assert once.choice.values.tolist() == twice.choice.values.tolist() == ["wait", "swab"]
+    for other in (once, bd.allocate(once, max_count={"swab": 1})):
+        with pytest.raises(bd.InputError, match="takes the test 'swab' at obs='Bo' at another risk"):
+            bd.compare(twice, baseline=other)
+    assert bd.compare(twice, baseline=ward(2))["total_gain"] == 0
+    # 27% are positive and get the biopsy, which spares the 18% who are well their treatment.
+    first, second = (bd.compare(d, baseline="wait")["total_gain"].item() for d in (once, twice))
+    assert second - first == pytest.approx(0.18 * 1000 - 0.27 * 300)
+
+
+@pytest.mark.parametrize(("steps", "limited"), [(2, "biopsy"), (1, "treat")])
+def test_allocate_warns_that_a_limit_does_not_count_what_follows_a_test(steps, limited):
+    with pytest.warns(bd.DecisionWarning, match=f"take the test 'swab' may get '{limited}' afterwards"):
+        bd.allocate(ward(steps), max_count={limited: 0})
+    assert bd.allocate(ward(), max_count={"biopsy": 0}).choice.values.tolist() == ["wait", "swab"]
+
+
+@pytest.mark.parametrize("results", [[None, "+"], pd.Series({"Bo": "+", "Ann": np.nan}), {"Bo": "+", "Ann": None}])
+def test_a_case_without_a_result_keeps_its_probabilities(results):
+    waiting = ward().after("swab", results).risk.sel(action="wait")
+    np.testing.assert_allclose(waiting, [8000 * 0.01, 8000 * 0.09 / 0.27])
+    with pytest.raises(bd.InputError, match="holds no result"):
+        ward().after("swab", None)
+
+
+def test_allowed_may_name_only_a_test():
+    d = ward(allowed=pd.DataFrame({"swab": [True, False]}, ["Ann", "Bo"]))
+    assert d.choice.values.tolist() == ["wait", "biopsy"]

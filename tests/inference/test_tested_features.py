@@ -110,8 +110,10 @@ def test_after_a_result(family, results):
     model, draws, _, law = one_feature(family)
     likelihood = (law.pmf if family == "poisson" else law.pdf)(results)
     joint = (np.stack([1 - PRIOR, PRIOR], axis=1) * likelihood).sum(axis=0)
-    later = decided(model, draws, {"age": AGES}, "x")[1].after("t", results)
-    np.testing.assert_allclose(later.risk, (joint / joint.sum(axis=0)).T @ TABLE, rtol=1e-4)
+    d, risk = decided(model, draws, {"age": AGES}, "x")[1], (joint / joint.sum(axis=0)).T @ TABLE
+    np.testing.assert_allclose(d.after("t", results).risk, risk, rtol=1e-4)
+    risk[0] = d.risk[0, :-1]
+    np.testing.assert_allclose(d.after("t", [None, *results[1:]]).risk, risk, rtol=1e-4)
 
 
 def test_a_row_that_has_the_value_cannot_take_the_test():

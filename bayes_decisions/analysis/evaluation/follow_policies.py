@@ -9,10 +9,10 @@ import xarray as xr
 from bayes_decisions.analysis.policy import Policy, own_charge, read_charge, read_policy, with_charges
 from bayes_decisions.decision.plan import Plan, read_plans
 from bayes_decisions.decision.problem import LossDraws, Problem
-from bayes_decisions.decision.result import Decision, Result, problem_of
+from bayes_decisions.decision.result import Decision, Result, problem_of, record_of
 from bayes_decisions.errors import InputError, about
 from bayes_decisions.inputs.alignment import Aligner
-from bayes_decisions.inputs.by_case import check_one_order
+from bayes_decisions.inputs.by_case import check_one_order, match_cases
 from bayes_decisions.inputs.checks import first_bad
 from bayes_decisions.inputs.names import ACTION
 
@@ -48,6 +48,7 @@ def follow(
     for i, policy in enumerate(found):
         with about(policy.name):
             position = _positions(policy, result) if isinstance(result, Decision) else i
+            _check_same_tests(policy, policies[policy.name], position, result, aligner)
         charge, rejected = policy.charge, policy.rejected.variable
         positions.append(xr.where(rejected, BY_EXPERT if charge and charge.is_fee else AT_COST, position))
         charges.append(layout.over_cases(xr.where(rejected, charge.amount.variable if charge else 0.0, 0.0)))
@@ -117,3 +118,27 @@ def _positions(policy: Policy, decision: Decision) -> xr.Variable:
             "Allow it, or give another action there."
         )
     return position
+
+
+def _check_same_tests(policy: Policy, given: Any, position: Any, result: Result, aligner: Aligner) -> None:
+    """A test's name stands for the decision's own cost and rule, so a policy that came with others is refused."""
+    record = record_of(result)
+    if not record.tests:
+        return
+    if isinstance(given, Result):
+        own = record_of(given.compute()).of_best("risk")
+    elif isinstance(given, xr.Dataset) and "risk" in given:
+        own = given["risk"]
+    else:
+        return
+    risk = record.fields["risk"].variable
+    gap = abs(match_cases(own, policy.name, aligner).variable - risk.isel({ACTION: position}))
+    takes_test = (position >= risk.sizes[ACTION] - len(record.tests)) & ~policy.rejected.variable
+    other = aligner.layout.over_cases(takes_test & (gap > 1e-9 * abs(risk).max(ACTION)))
+    if other.any():
+        test, place = first_bad(policy.action, other.to_numpy())
+        raise InputError(
+            f"{policy.name} takes the test {test!r}{place} at another risk than the decision's: its cost, its rule or "
+            "the draws differ. Compare each of the two decisions with one baseline that takes no test, and subtract "
+            "their total_draws. Or pass its .choice, to follow the decision's own rules."
+        )

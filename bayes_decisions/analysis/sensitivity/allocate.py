@@ -1,5 +1,6 @@
 """Shared budgets: the best action for every case, when the cases compete for something."""
 
+import itertools
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -53,6 +54,7 @@ def allocate(
     Forbidden actions, and those that fail a chance constraint, stay closed. With a reject cost or fee, ``"reject"``
     is one more action, within the decision's capacity. A case rejected by another rule stays rejected.
     What an expert then does uses up no limit: to keep room for it, name ``"reject"`` in the limit too.
+    Nor does what follows a test's result, and a warning says where that could break a limit.
 
     Parameters
     ----------
@@ -111,6 +113,7 @@ def allocate(
 
     loss, start = _losses(record, len(options))
     plan, used, doubts = _solve(loss, start, limits, layout, check_number(time_limit, "time_limit", 0))
+    doubts += _later_moves(problem, options, plan, limits)
     fields = _assess(record, problem, plan, loss, start)
     fields["choice"] = layout.label(object_array(options)[plan.to_numpy().ravel()].reshape(plan.shape), plan.dims)
     bounds = [_spread(limit.bound, layout, layout.kept_dims) for limit in limits]
@@ -126,6 +129,24 @@ def allocate(
     return answer.assign_coords({LIMIT: object_array([limit.name for limit in limits])})
 
 
+def _later_moves(problem: Problem, options: list[Any], plan: xr.Variable, limits: list[SharedLimit]) -> list[str]:
+    """The warning, if one is due, that the limits count what is done now and not what follows a test's result."""
+    if problem.given is None or (testing := problem.given.testing) is None:
+        return []
+    taken = [offer.name for offer in testing.offers if (plan == options.index(offer.name)).any()]
+    for test, limit in itertools.product(taken, limits):
+        for later in testing.following(test):
+            if limit.sign > 0 and limit.use.isel({ACTION: options.index(later)}).any():
+                doubt = (
+                    f"{limit.name} counts only what is done now. Cases that take the test {test!r} may get {later!r} "
+                    "afterwards, which can break that limit. Leave room for them, or allocate again once the results "
+                    "are in."
+                )
+                warn(doubt)
+                return [doubt]
+    return []
+
+
 def _losses(record: Record, count: int) -> tuple[xr.Variable, xr.Variable]:
     """Each option's risk, infinite where it is closed, and the decision's own option."""
     fields, actions = record.fields, len(record.description.actions)
@@ -134,7 +155,8 @@ def _losses(record: Record, count: int) -> tuple[xr.Variable, xr.Variable]:
     loss = np.full((*held.shape, count), np.inf)
     loss[..., :actions] = np.where(held[..., None], np.inf, risk.fillna(np.inf))
     if "reject_risk" in fields:
-        loss[..., -1] = fields["reject_risk"]
+        is_open = held | ~fields["fee_barred"].to_numpy() if "fee_barred" in fields else True
+        loss[..., -1] = np.where(is_open, fields["reject_risk"], np.inf)
     elif count > actions:
         loss[..., -1] = np.where(held, 0, np.inf)
     return xr.Variable(risk.dims, loss), fields["position"].variable.where(~fields["rejected"].variable, actions)

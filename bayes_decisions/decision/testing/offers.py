@@ -12,7 +12,7 @@ from bayes_decisions.compute.memory import check_fits
 from bayes_decisions.decision.read_problem import Reading
 from bayes_decisions.decision.testing.diagnostic_test import DiagnosticTest
 from bayes_decisions.errors import InputError, about, listing, suggestion
-from bayes_decisions.inputs.checks import check_finite, check_numeric, check_probabilities, first_bad
+from bayes_decisions.inputs.checks import check_fee, check_finite, check_numeric, check_probabilities
 from bayes_decisions.inputs.classes import check_same_states
 from bayes_decisions.inputs.labels import label_array, read_labels
 from bayes_decisions.inputs.names import ACTION, NODES, RESULT, STATE, TEST, TestNames, tests_in
@@ -62,10 +62,15 @@ def split_allowed(allowed: Any, names: Sequence[Any]) -> tuple[Any, dict[Any, An
     """``allowed=`` without the columns that are named as tests, and those columns."""
     if isinstance(allowed, pd.DataFrame):
         own = [name for name in names if name in allowed.columns]
-        return allowed.drop(columns=own), {name: allowed[name] for name in own}
+        rest, columns = allowed.drop(columns=own), {name: allowed[name] for name in own}
+        return None if own and rest.columns.empty else rest, columns
     if isinstance(allowed, xr.DataArray) and ACTION in allowed.indexes:
         own = [name for name in names if name in allowed.indexes[ACTION]]
-        return allowed.drop_sel({ACTION: own}), {name: allowed.sel({ACTION: name}, drop=True) for name in own}
+        others, columns = (
+            allowed.drop_sel({ACTION: own}),
+            {name: allowed.sel({ACTION: name}, drop=True) for name in own},
+        )
+        return None if own and not others.sizes[ACTION] else others, columns
     return allowed, {}
 
 
@@ -77,9 +82,7 @@ def read_offer(name: Any, test: DiagnosticTest, allowed: Any, draws: Any, readin
     if TEST in reading.aligner.layout.sizes:
         raise InputError(f"The cases have a dim {TEST!r}, which the result needs for the tests. Rename it.")
     cost = _numbers(test.cost, f"The cost of the test {name!r}", reading)
-    if (negative := cost.to_numpy() < 0).any():
-        value, place = first_bad(reading.aligner.layout.label(cost), negative)
-        raise InputError(f"The cost of the test {name!r} is {value:g}{place}. A cost is a loss, also beside utility=.")
+    check_fee(reading.aligner.layout.label(cost), f"The cost of the test {name!r}")
     given = reading.boolean(allowed, f"allowed for the test {name!r}")
     is_open = xr.Variable((), True) if given is None else given.variable
     if test.likelihood is None:
@@ -122,7 +125,7 @@ def _from_model(name: Any, cost: xr.Variable, is_open: xr.Variable, draws: Any, 
         has = f"They have the tests {listing(known)}.{suggestion(name, known)} " if known else ""
         raise InputError(
             f"The test {name!r} has no likelihood, and the draws bring none for it. {has}Give one, or pass the whole "
-            f"result of predict_proba(..., tests={{{name!r}: feature}})."
+            f"result of predict_proba(..., tests={{{name!r}: feature}}); shift_prior and stack_models keep no tests."
         )
     # They are variables of the same Dataset as the probabilities, and so in the same order.
     likelihood, values = draws[names.log_likelihood].variable, draws[names.result].variable.compute()

@@ -1,6 +1,7 @@
 """The problem that is left once a test's result is in."""
 
 import functools
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -26,14 +27,18 @@ _AROUND = np.arange(-2, 2)
 
 @about("result")
 def updated(problem: Problem, offer: Offer, result: Any) -> Problem:
-    """Bayes' theorem on the state and on the draws. A case that could not take the test stays as it was."""
+    """Bayes' theorem on the state and on the draws. A case without a result stays as it was."""
     layout, losses, given = problem.layout, problem.losses, problem.given
     assert isinstance(losses, MatrixLosses)
     assert given is not None
+    results = _read_results(result, problem)
+    if results.isnull().all():
+        raise InputError(f"result holds no result of the test {offer.name!r}: it is None or NaN in every case.")
+    offer = replace(offer, open=offer.open & results.notnull())
     if offer.nodes is None:
-        factor = offer.likelihood.isel({offer.dim: _positions(offer, result, problem)})
+        factor = offer.likelihood.isel({offer.dim: _positions(offer, results, problem)})
     else:
-        factor = _at_values(offer, result, problem)
+        factor = _at_values(offer, results, problem)
     factor = factor.where(offer.open, 1.0).transpose(..., STATE)
     dims = layout.sample_dims
     outputs = {"probability": Output((STATE, *dims)), "log_weight": Output(dims), "possible": Output(dtype=bool)}
@@ -65,12 +70,18 @@ def _bayes(drawn: bool, draws: LossDraws, factor: np.ndarray) -> dict[str, np.nd
         return {"probability": probability, "log_weight": np.log(weight), "possible": weight.any(axis=-1)}
 
 
-def _positions(offer: Offer, result: Any, problem: Problem) -> xr.Variable:
-    """Where each case's result is among those of a table."""
-    known = {label: i for i, label in enumerate(offer.results)}
+def _read_results(result: Any, problem: Problem) -> xr.Variable:
+    """One result for all cases, or one for each."""
+    if isinstance(result, Mapping):
+        result = pd.Series(result, dtype=object)
     if not isinstance(result, list | np.ndarray | pd.Series | xr.DataArray):
         result = xr.DataArray(np.fromiter([result], object, 1).reshape(()))
-    labels = align(np.array(result, object) if isinstance(result, list) else result, "result", problem.layout)
+    return align(np.array(result, object) if isinstance(result, list) else result, "result", problem.layout)
+
+
+def _positions(offer: Offer, labels: xr.Variable, problem: Problem) -> xr.Variable:
+    """Where each case's result is among those of a table."""
+    known = {label: i for i, label in enumerate(offer.results)}
     places = [known.get(plain(label), -1) for label in labels.to_numpy().ravel()]
     positions = xr.Variable(labels.dims, np.reshape(places, labels.shape))
     if (unknown := (positions < 0) & offer.open).any():
@@ -82,13 +93,14 @@ def _positions(offer: Offer, result: Any, problem: Problem) -> xr.Variable:
     return positions
 
 
-def _at_values(offer: Offer, result: Any, problem: Problem) -> xr.Variable:
+def _at_values(offer: Offer, results: xr.Variable, problem: Problem) -> xr.Variable:
     """The likelihood of each case's measured value, up to a factor for each case."""
     assert offer.values is not None
     again = "Give the measured values to predict_proba, and decide on its result."
     if offer.values.dims[-1] != offer.dim or offer.nodes == "random":
         raise InputError(f"The test {offer.name!r} has more results than the prediction holds. {again}")
-    measured = align(result, "result", problem.layout)
+    numbers = [np.nan if pd.isna(value) else value for value in results.to_numpy().ravel()]
+    measured = xr.Variable(results.dims, np.reshape(numbers, results.shape))
     check_numeric(measured, f"The result of the test {offer.name!r}")
     gaps = (offer.values - measured.astype(float)).transpose(..., offer.dim)
     dims, gap = gaps.dims[:-1], gaps.to_numpy()

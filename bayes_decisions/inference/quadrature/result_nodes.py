@@ -249,10 +249,11 @@ class _Likelihood:
         lost = np.where(mass > 0, abs(mass - 1), np.inf).mean(axis=0)
         if not (lost <= _LOST[self.kind]).all():
             row, state = np.argwhere(~(lost <= _LOST[self.kind]))[0]
+            worst = mass[abs(mass[:, row, state] - 1).argmax(), row, state]
             raise ModelError(
                 f"the results of the test {self.name!r} in row {plain(block.labels[row])!r} do not fit on "
-                f"{values.shape[1]} nodes: under one class their probabilities sum to "
-                f"{mass[:, row, state].mean():.3g}, not 1. Pass test_nodes={{{self.name!r}: {4 * values.shape[1]}}}, "
+                f"{values.shape[1]} nodes: under one class and draw their probabilities sum to "
+                f"{worst:.3g}, not 1. Pass test_nodes={{{self.name!r}: {4 * values.shape[1]}}}, "
                 "or, for a discrete feature with negative values, code it from 0."
             )
         return {TestNames.of(self.name).log_likelihood: found}
