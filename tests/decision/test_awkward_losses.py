@@ -138,6 +138,25 @@ def test_a_cost_by_shop_stays_off_as_many_items():
         bd.decide(y, lambda y, a, cost: (y.values > a) * cost.values, actions=[5], loss_args={"cost": cost})
 
 
+def test_so_does_a_cost_that_the_function_closes_over():
+    y = xr.DataArray(np.random.default_rng(0).normal(5, 1, (50, 3, 3)), dims=["draw", "shop", "item"])
+    cost = xr.DataArray([1.0, 10.0, 100.0], dims="shop")
+    for loss in (
+        lambda y, a: np.where(y.values > a, cost, 0),
+        lambda y, a: scipy.stats.norm.sf(a, y, cost),
+        lambda y, a: y * scipy.stats.norm.sf(a, y, cost),
+        lambda y, a: cost * scipy.stats.norm.sf(a, y),
+    ):
+        with pytest.raises(bd.InputError, match="joins arrays by position"):
+            bd.decide(y, loss, actions=[5])
+    with pytest.raises(bd.InputError, match="joins arrays by position"):
+        bd.optimize(y, lambda y, a: scipy.stats.norm.sf(a, y, cost) + a / 99, bounds=(0, 9))
+    plain = bd.decide(y, lambda y, a: scipy.stats.norm.sf(a, y), actions=[5])
+    np.testing.assert_allclose(plain.risk[..., 0], scipy.stats.norm.sf(5, y).mean(0))
+    capped = bd.decide(y, lambda y, a: np.clip(y, a_min=None, a_max=a * cost), actions=[5])
+    np.testing.assert_allclose(capped.risk[..., 0], np.minimum(y.values, 5 * cost.values[:, None]).mean(0))
+
+
 def test_a_closed_over_cost_that_changes_later():
     y, costs = problem()[0], {"harm": 1.0}
     recorded = bd.decide(y, lambda y, a: costs["harm"] * abs(y - a), actions=ACTIONS)

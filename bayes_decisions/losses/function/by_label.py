@@ -29,6 +29,9 @@ class ByLabel(xr.DataArray):
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
         arguments, options = _plain(arguments), _plain(options)
+        if function is np.clip and arguments and set(options) <= {"a_min", "a_max", "min", "max"}:
+            ends = [options.get(f"a_{end}", options.get(end)) for end in ("min", "max")]
+            arguments, options = (*arguments, *ends[len(arguments) - 1 :]), {}
         if function in (np.where, np.clip) and len(arguments) == 3 and not options:
             return _applied(function, *arguments)
         if function is np.isclose and len(arguments) == 2:

@@ -1,5 +1,6 @@
 """From the user's function to a form of loss: recorded if it can be, else called."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,7 +16,12 @@ from bayes_decisions.inputs.names import ACTION, REPLICATE
 from bayes_decisions.inputs.weights import Replicates
 from bayes_decisions.losses.function.called import CalledLosses, Caller, changed
 from bayes_decisions.losses.function.calling import KEEP_LABELS, THE_ACTION, Function, check_input
-from bayes_decisions.losses.function.dependence import joined_actions, refuse_joined_actions, refuse_joined_outcomes
+from bayes_decisions.losses.function.dependence import (
+    joined_actions,
+    refuse_joined_actions,
+    refuse_joined_outcomes,
+    refuse_mixed_up_dims,
+)
 from bayes_decisions.losses.function.recorded import RecordedLosses, record
 from bayes_decisions.losses.function.symbolic_array import Node, NotRecorded
 
@@ -94,6 +100,7 @@ def _called(
         aligner.layout = replace(trial.layout, sizes={**trial.layout.sizes, REPLICATE: layout.sizes[REPLICATE]})
 
     refuse_joined_outcomes(caller, replicates)
+    refuse_mixed_up_dims(caller, numbers)
     if numbers is not None:
         if scalar is not None and scalar.reads_action and actions[0].variable.size > 1:
             raise joined_actions(name)
@@ -113,8 +120,8 @@ def _advice(name: str, error: Exception, scalar: Node | None) -> str:
             "gets all draws and cases at once. Write xr.where(outcome > action, x, y) for if, & and | for and and or, "
             "np.maximum(x, y) for max, and np.exp for math.exp."
         )
-    if "broadcast" in str(error):
-        return f"The {name} function joins arrays by position, and their shapes differ ({error}). {KEEP_LABELS}"
+    if re.search("broadcast|number of (data )?dimensions", cause := str(error).partition("\n")[0]):
+        return f"The {name} function joins arrays by position, and their shapes differ ({cause}). {KEEP_LABELS}"
     return ""
 
 

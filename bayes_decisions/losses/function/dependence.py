@@ -3,6 +3,8 @@
 A trial that finds nothing licenses nothing: the function is still called on all the draws and cases.
 """
 
+import functools
+import itertools
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
@@ -16,6 +18,7 @@ from bayes_decisions.inputs.draws import joined_nodes
 from bayes_decisions.inputs.names import ACTION, REPLICATE
 from bayes_decisions.inputs.weights import Replicates
 from bayes_decisions.losses.function.called import Caller
+from bayes_decisions.losses.function.calling import KEEP_LABELS, THE_ACTION
 
 #: Actions that are tried. More are most likely values in one formula.
 _TRIED = 8
@@ -25,7 +28,7 @@ def refuse_joined_outcomes(caller: Caller, replicates: Replicates) -> None:
     """Refuse a function that reads other draws or other quadrature nodes, or that reduces a case dim."""
     function, layout = caller.function, caller.layout
     own = dict.fromkeys(dim for array in function.outcomes.values() for dim in array.dims)
-    for position in np.unique(np.linspace(0, len(caller.actions) - 1, _TRIED).round().astype(int)).tolist():
+    for position in _tried(caller):
         result, start = caller.checked(position), f"The {function.name} function reads across"
         averaged = (*layout.sample_dims, *[REPLICATE] * (replicates.weight is not None))
         apart = [dim for dim in layout.case_dims if replicates.by_row or dim not in result.dims]
@@ -42,6 +45,44 @@ def refuse_joined_outcomes(caller: Caller, replicates: Replicates) -> None:
             raise InputError(
                 f"{start} {dim!r}, which is a case dim. If one action covers it, pass outcome_dims=[{dim!r}]."
             )
+
+
+def refuse_mixed_up_dims(caller: Caller, levels: xr.Variable | None) -> None:
+    """Refuse a function whose result changes when a case dim swaps places with a later dim that is as long.
+
+    NumPy puts an array on the last axes. Where the lengths agree, no error shows that it was meant for another.
+    `levels` are numeric actions to try, along ``action``.
+    """
+    function, layout = caller.function, caller.layout
+    trials: list[tuple[int, CaseArray | None]] = [(position, None) for position in _tried(caller)]
+    if levels is not None:
+        trials = [(0, CaseArray(THE_ACTION, level)) for level in levels.transpose(ACTION, ...)]
+    orders = dict.fromkeys(array.dims for array in function.outcomes.values())
+    for one, two in dict.fromkeys(pair for dims in orders for pair in itertools.combinations(dims, 2)):
+        if one not in layout.case_dims or two == ACTION or not layout.sizes[one] == layout.sizes[two] > 1:
+            continue
+        swap = functools.partial(_swapped, one, two)
+        for position, action in trials:
+            try:
+                own = caller(position, action.variable if action else None)
+                other = caller(position, swap(action).variable if action else None, function.with_arrays(swap))
+            except Exception:  # A function that can't run so shows nothing.
+                break
+            if not _agree(own, other):
+                raise InputError(
+                    f"The {function.name} function joins arrays by position, and {one!r} and {two!r} are as long, so "
+                    f"values along one may have landed on the other. {KEEP_LABELS}"
+                )
+
+
+def _swapped(one: Hashable, two: Hashable, array: CaseArray) -> CaseArray:
+    if not {one, two} <= set(array.dims):
+        return array
+    return CaseArray(array.name, array.variable.transpose(*({one: two, two: one}.get(dim, dim) for dim in array.dims)))
+
+
+def _tried(caller: Caller) -> list[int]:
+    return np.unique(np.linspace(0, len(caller.actions) - 1, _TRIED).round().astype(int)).tolist()
 
 
 def refuse_joined_actions(caller: Caller, levels: xr.Variable) -> None:
