@@ -11,11 +11,11 @@ import xarray as xr
 
 from bayes_decisions.errors import InputError, listing, plain, require
 from bayes_decisions.files.columns import groups_from
-from bayes_decisions.files.table_position import ROW_NAMES, split_lines, tidy
+from bayes_decisions.files.table_position import split_lines, tidy
 from bayes_decisions.files.table_rows import check_numbered, long_dims, warn_of_other_rows
 from bayes_decisions.files.text_tables import read_frame, with_empty_draws
 from bayes_decisions.files.typed_numbers import figure
-from bayes_decisions.inputs.reserved_columns import CHAIN_NAMES, DRAW_NAMES, counter_columns, counts_rows
+from bayes_decisions.inputs.reserved_columns import CHAIN_NAMES, DRAW_NAMES, ROW_NAMES, counter_columns, counts_rows
 
 
 @dataclass(frozen=True)

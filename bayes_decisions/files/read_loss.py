@@ -10,8 +10,9 @@ import numpy as np
 from bayes_decisions.errors import InputError, suggestion
 from bayes_decisions.files.sheets import Sheet, address, read_sheet
 from bayes_decisions.files.sources import PathLike, existing
-from bayes_decisions.files.table_position import ROW_NAMES, SAMPLE_ROWS, Row, header_position
+from bayes_decisions.files.table_position import SAMPLE_ROWS, Row, header_position
 from bayes_decisions.files.typed_numbers import check_decimal, decimal_mark, figure, two_readings
+from bayes_decisions.inputs.reserved_columns import ROW_NAMES
 from bayes_decisions.losses.loss_matrix import LossMatrix
 
 _Cell = tuple[Row, int]

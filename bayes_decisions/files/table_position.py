@@ -16,8 +16,6 @@ from bayes_decisions.files.typed_numbers import figure
 _DELIMITERS = "\t;|,"
 #: Enough rows, and enough cells of each, to see a table's shape.
 SAMPLE_ROWS, _SAMPLE_CELLS = 60, 20
-#: The header of row names as it is written, and after pandas or readr has read and written it again.
-ROW_NAMES = ("", "unnamed: 0", "...1")
 
 
 @dataclass(frozen=True)

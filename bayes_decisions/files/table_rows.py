@@ -100,16 +100,29 @@ def _sum_or_mean(numbers: pd.DataFrame) -> Hashable:
     inner, ends = table[most:-most], np.r_[:most, len(table) - most : len(table)]
     # A row can meet the mean by chance: in a single column the match must be closer, and in a short table none counts.
     tolerance = inner.std(axis=0) * (1e-4 if table.shape[1] > 1 else 1e-7) if len(inner) >= 2 * _MOST_SUMMARIES else -1
+    # A mean may be rounded, to the draws' decimals or to fewer. That counts where a draw would hardly ever match it.
+    steps = _last_digit(inner) * 10.0 ** np.arange(3)[:, None, None]
+    shows_rounding = len(inner) >= 2 * _MOST_SUMMARIES and np.prod(np.minimum(steps[0] / inner.std(axis=0), 1)) < 1e-5
     inner_total, largest = inner.sum(axis=0), abs(inner).max(axis=0)
     for above, below in product(range(most + 1), repeat=2):
         outside = (ends < above) | (ends >= len(table) - below)
         rows, total = table[ends[outside]], inner_total + table[ends[~outside]].sum(axis=0)
         is_sum = (abs(rows - total) <= 1e-3 * abs(total)).all(axis=1) & (abs(total) > 3 * largest).any()
-        is_mean = abs(rows - total / (len(table) - above - below)) <= tolerance
-        for row in ends[outside][is_sum | (is_mean.all(axis=1) & (rows % 1 != 0).any(axis=1))]:
+        mean = total / (len(table) - above - below)
+        is_mean = abs(rows - mean) <= tolerance
+        is_mean = is_mean.all(axis=1) & (rows % 1 != 0).any(axis=1)
+        if shows_rounding and not (above and below):
+            is_mean |= (abs(rows - (mean / steps).round() * steps) < 1e-3 * steps[0]).any(axis=0).all(axis=1)
+        for row in ends[outside][is_sum | is_mean]:
             if not (inner == table[row]).all(axis=1).any():
                 return numbers.index[row]
     return None
+
+
+def _last_digit(values: np.ndarray) -> np.ndarray:
+    """What the last decimal of each column stands for, such as 0.01; at least 1e-6."""
+    decimals = sum((values[:100].round(count) != values[:100]).any(axis=0) for count in range(6))
+    return 10.0 ** -np.asarray(decimals)
 
 
 def _is_regular(column: pd.Series) -> bool:

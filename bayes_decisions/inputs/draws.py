@@ -27,7 +27,13 @@ from bayes_decisions.inputs.names import (
     tests_in,
 )
 from bayes_decisions.inputs.polars_tables import from_polars
-from bayes_decisions.inputs.reserved_columns import DRAW_NAMES, counter_columns, statistic_columns
+from bayes_decisions.inputs.reserved_columns import (
+    DRAW_NAMES,
+    ROW_NAMES,
+    counter_columns,
+    counts_rows,
+    statistic_columns,
+)
 
 GROUPS = ("predictions", "posterior_predictive", "posterior")
 #: The main variable of each kind of prediction, and the one that comes with it.
@@ -141,10 +147,16 @@ def read_table(table: pd.DataFrame, name: str, sample_dims: Any = None, columns:
     """Read a table with a row a draw. The levels of a MultiIndex become dims, such as chain, draw and case."""
     if others := [column for column in table.columns if column in (LOG_WEIGHT, *statistic_columns(table))]:
         raise InputError(f"{name} has the columns {listing(others)}, which are no actions. Use stack_actions.")
+    has_draws = sample_dims is None or as_dims(sample_dims, "sample_dims") != ()
     counters = (*SAMPLE_DIMS, ".chain", *DRAW_NAMES, *counter_columns(table))
-    if numbering := [column for column in table.columns if column in counters]:
+    numbering = [
+        column
+        for column, values in table.items()
+        if column in counters or str(column).casefold() in ROW_NAMES or (has_draws and counts_rows(values.to_numpy()))
+    ]
+    if numbering:
         raise InputError(f"{name} has the columns {listing(numbering)}, which number the draws. Use .set_index().")
-    if sample_dims is not None and as_dims(sample_dims, "sample_dims") == ():
+    if not has_draws:
         return read_source(from_pandas(table, name, OBS, columns), sample_dims=(), name=name)
     if table.index.nlevels == 1:
         array = from_pandas(table.reset_index(drop=True), name, "draw", columns)

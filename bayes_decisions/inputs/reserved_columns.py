@@ -11,6 +11,8 @@ from bayes_decisions.inputs.containers import DIVERGED
 #: What ArviZ, CmdStanPy, Turing and R's posterior and ggmcmc call these columns, the most telling name first.
 CHAIN_NAMES = ("chain", ".chain", "chain__")
 DRAW_NAMES = (".iteration", "iter__", "draw", ".draw", "draw__")
+#: The header of row names as it is written, and after pandas or readr has read it.
+ROW_NAMES = ("", "unnamed: 0", "...1")
 #: What spreadsheets and hesim call the draw's number. A variable may have such a name too.
 _COUNTER = re.compile(
     r"(psa|mc)?[ _.]?((?P<plain>iter(ation)?|sample|draw)|sim(ulation)?|run|trial|rep(licate|lication)?)"

@@ -76,6 +76,8 @@ def test_a_row_without_its_number_is_refused(write, rows, line):
     [
         (["old,new", *RUNS, TOTAL], 42),
         (["old,new", MEAN, "99,99", *RUNS], 2),
+        (["old,new", *RUNS, "{:.2f},{:.2f}".format(*COSTS.mean(axis=0)), "99,99"], 42),
+        (["old,new", "{:.0f},{:.0f}".format(*COSTS.mean(axis=0)), "99,99", *RUNS], 2),
         (["old,new", *RUNS, "", "1200,1700"], 43),
         (["old,new", TOTAL, *RUNS, MEAN], 2),
         (["old,new", *RUNS[:6], "{},{}".format(*COSTS[:6].sum(axis=0))], 8),
@@ -228,3 +230,11 @@ def test_an_encoding_can_be_named(write):
     for encoding in ("utf-8", "greek letters"):
         with pytest.raises(InputError, match=f"cannot be read as '{encoding}'"):
             read_loss(path, encoding=encoding)
+
+
+@pytest.mark.parametrize("name", ["Unnamed: 0", "...1", "id", "Nr"])
+def test_a_row_counter_in_a_dataframe_is_no_action(name):
+    table = pd.DataFrame({name: range(1, 41), "old": COSTS[:, 0], "new": COSTS[:, 1]})
+    with pytest.raises(InputError, match="number the draws"):
+        bd.decide(loss=table)
+    assert bd.decide(loss=table.set_index(name)).choice == "old"
