@@ -6,7 +6,7 @@ import numpy as np
 
 from bayes_decisions.decision.other_models import Alternatives, alternatives
 from bayes_decisions.decision.record import Record
-from bayes_decisions.inputs.names import POWER
+from bayes_decisions.inputs.names import POWER, SCALED
 
 #: The alternatives that get a sentence each.
 _MOST = 8
@@ -28,6 +28,8 @@ def model_sentences(record: Record, figures: Figures) -> list[str]:
         if len(others) > _MOST:
             lines.append(f"Under the other {len(others) - _MOST:,} values of {found.dim}, no more is at stake.")
         if found.dim == POWER and "effective_draws" in record.fields:
+            if scaled := record.fields["rejected"][POWER].attrs.get(SCALED):
+                lines.append(f"The powers apply to the priors of {scaled}, and to no others.")
             lines.append("Reweighting can show a choice to be sensitive to the prior, but not safe. Refit to be sure.")
     return lines
 

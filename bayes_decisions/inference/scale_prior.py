@@ -14,7 +14,7 @@ from bayes_decisions.inference.model.priors import log_prior, read_prior_names
 from bayes_decisions.inference.model.variables import check_is_model, check_not_bambi
 from bayes_decisions.inputs.checks import check_number
 from bayes_decisions.inputs.labels import read_labels
-from bayes_decisions.inputs.names import POWER, UNRELIABLE
+from bayes_decisions.inputs.names import POWER, SCALED, UNRELIABLE
 from bayes_decisions.stats.pareto_smoothing import FEWEST_DRAWS, k_limit, smooth, unreliable
 
 
@@ -92,7 +92,7 @@ def scale_prior(
         )
     if np.ptp(density) < 1e-10:
         warn(f"The priors of {listing(names)} are flat, so no power changes them. To try other priors, refit.")
-    labels = xr.Variable(POWER, values, {UNRELIABLE: doubted} if doubted.size else {})
+    labels = xr.Variable(POWER, values, {SCALED: listing(names, 30)} | ({UNRELIABLE: doubted} if doubted.size else {}))
     result = xr.DataArray(
         weights.T.reshape(*posterior.shape, -1), posterior.coords, (*posterior.dims, POWER), "log_weights"
     )

@@ -26,6 +26,8 @@ POWER: Final = "power"
 MODEL: Final = "model"
 #: Attribute of the ``power`` coordinate: the powers at which Pareto k is too high.
 UNRELIABLE: Final = "unreliable"
+#: Its attribute that names, in words, the parameters whose priors were scaled.
+SCALED: Final = "scaled"
 #: Attribute of the ``model`` coordinate: its models are alternatives for the same cases.
 STACKED: Final = "stacked"
 #: Attribute of a Dataset: the group of a trace that its draws came from.

@@ -43,6 +43,7 @@ def test_a_normal_mean_and_the_decision_that_follows():
     assert "Under power 2, the choice changes; keeping the choice of power 1 would lose 0.06" in d.describe()
     assert "Under power 0.5, 0.8 or 1.25, the choice does not change." in d.describe()
     assert "Refit to be sure" in d.describe()
+    assert "The powers apply to the priors of ['mu'], and to no others." in d.describe()
 
 
 def test_a_bounded_parameter_is_scaled_on_its_own_scale():
@@ -75,6 +76,30 @@ def test_a_hierarchy_keeps_its_lower_level_in_either_form(centred):
     assert_weights(found, stats.norm(0, 5).logpdf(SCHOOLS["mu"]) + stats.halfnorm(0, 2).logpdf(SCHOOLS["tau"]))
     lower = stats.norm(*((SCHOOLS["mu"].values, SCHOOLS["tau"].values) if centred else (0, 1)))
     assert_weights(bd.scale_prior(model, SCHOOLS, [1.02], var_names="theta"), lower.logpdf(SCHOOLS["theta"].T).sum(0))
+
+
+def standard():
+    return pm.Normal("theta", shape=3)
+
+
+@pytest.mark.parametrize(
+    ("effects", "is_offset"),
+    [
+        (lambda mu, tau: pm.math.exp(mu) * standard(), True),
+        (lambda mu, tau: tau * pm.ZeroSumNormal("theta", shape=3), True),
+        (lambda mu, tau: tau * pm.StudentT("theta", nu=4, shape=3), True),
+        (lambda mu, tau: tau * standard().cumsum(), True),
+        (lambda mu, tau: tau * pm.Deterministic("z", standard()), True),
+        (lambda mu, tau: standard() / tau**0.5, True),
+        (lambda mu, tau: pm.math.exp(-mu * np.arange(3)) * standard(), False),
+        (lambda mu, tau: pm.math.tanh(np.eye(3) / tau) @ standard(), False),
+        (lambda mu, tau: (pm.math.tanh(np.eye(3) / tau) * standard()).sum(axis=1), False),
+    ],
+)
+def test_offsets_are_told_from_the_coefficients_of_features_that_have_parameters(effects, is_offset):
+    with pm.Model() as model:
+        pm.Normal("y", effects(pm.Normal("mu"), pm.HalfNormal("tau")), observed=[1.0, 2, 3])
+    assert bd.scale_prior(model, SCHOOLS, 1.02).attrs["var_names"] == ["mu", "tau", "theta"][: 3 - is_offset]
 
 
 def test_coefficients_are_top_level_and_matched_by_label():

@@ -1,5 +1,6 @@
 """Which of a model's priors are the top-level ones, and their log-density in each posterior draw."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,8 @@ from bayes_decisions.inference.model.posterior import Axis, Posterior
 from bayes_decisions.inference.model.variables import full_name
 from bayes_decisions.inputs.labels import read_labels
 
-#: The operations that only move values about, beside the kinds of Subtensor.
-_REARRANGING = ("DimShuffle", "Reshape", "Transpose", "Index")
+#: The operations that only move values about or add them up, beside the kinds of Subtensor.
+_REARRANGING = ("DimShuffle", "Reshape", "Transpose", "Index", "Identity", "ViewOp", "CumOp")
 
 
 def read_prior_names(model: Any, var_names: Any) -> list[str]:
@@ -93,21 +94,40 @@ def _parameters_in(variables: list[Any], model: Any) -> set[Any]:
 
 
 def _offsets(model: Any) -> set[Any]:
-    """The vectors of standard normals that the model multiplies by a scale: a formula of a bounded parameter.
+    """The standardised arrays that the model multiplies or divides by a scale.
 
     In ``mu + tau * z`` the prior of z is the lower level of a hierarchy, as it would be if written in centred form.
     """
-    scales = {rv for rv in model.free_RVs if model.rvs_to_transforms.get(rv) is not None}
     found = set()
     for variable in ancestors([*model.basic_RVs, *model.deterministics, *model.potentials]):
-        if variable.owner is not None and _kind(variable) in ("Mul", "Dot", "XDot"):
-            for factor in variable.owner.inputs:
-                others = [other for other in variable.owner.inputs if other is not factor]
-                while factor.owner is not None and (_kind(factor) in _REARRANGING or "Subtensor" in _kind(factor)):
-                    factor = factor.owner.inputs[0]
-                if factor in model.free_RVs and _is_standard(factor) and _parameters_in(others, model) & scales:
-                    found.add(factor)
+        if variable.owner is not None and _kind(variable) in ("Mul", "TrueDiv", "Dot", "XDot"):
+            for factor in variable.owner.inputs[: 1 if _kind(variable) == "TrueDiv" else None]:
+                others, rv = [other for other in variable.owner.inputs if other is not factor], _unmoved(factor)
+                if rv in model.free_RVs and _is_standard(rv) and any(_is_scale(one, rv, model) for one in others):
+                    found.add(rv)
     return found
+
+
+def _is_scale(factor: Any, offsets: Any, model: Any) -> bool:
+    """Whether `factor` is a formula of a bounded parameter, or the exponential of any.
+
+    One with more axes than the `offsets` holds features, and they are coefficients, unless it is a covariance's root.
+    """
+    inner = _unmoved(factor)
+    if inner.ndim > offsets.ndim:
+        steps = ancestors([inner], blockers=model.basic_RVs)
+        if not any(step.owner and re.search("Cholesky|LKJ|Sqrt", _kind(step)) for step in steps):
+            return False
+    if inner.owner is not None and _kind(inner) == "Exp" and _unmoved(inner.owner.inputs[0]) in model.free_RVs:
+        return True
+    return any(model.rvs_to_transforms.get(rv) is not None for rv in _parameters_in([factor], model))
+
+
+def _unmoved(variable: Any) -> Any:
+    """What a variable was before it was indexed, reshaped or added up."""
+    while variable.owner is not None and (_kind(variable) in _REARRANGING or "Subtensor" in _kind(variable)):
+        variable = variable.owner.inputs[0]
+    return variable
 
 
 def _operation(variable: Any) -> Any:
@@ -120,10 +140,12 @@ def _kind(variable: Any) -> str:
 
 
 def _is_standard(rv: Any) -> bool:
-    """Whether it is an array of normals with the mean 0 and the standard deviation 1."""
-    if not rv.ndim or not isinstance(_operation(rv), pm.Normal.rv_type):
+    """Whether it is an array of normal or Student's t values with the centre 0 and the scale 1."""
+    zero_sum = isinstance(_operation(rv), pm.ZeroSumNormal.rv_type)
+    if not rv.ndim or not (zero_sum or isinstance(_operation(rv), pm.Normal.rv_type | pm.StudentT.rv_type)):
         return False
-    mean, sd = (symbolic.as_tensor(one) for one in rv.owner.inputs[-2:])
+    given = [pytensor.tensor.constant(0), rv.owner.op.dist_params(rv.owner)[0]] if zero_sum else rv.owner.inputs[-2:]
+    mean, sd = map(symbolic.as_tensor, given)
     if any(symbolic.value_of(root) is None for root in symbolic.roots_read([mean, sd])):
         return False
     with symbolic.without_compiling():
