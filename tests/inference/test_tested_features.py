@@ -54,6 +54,7 @@ def decided(model, draws, data, test, **options):
 FAMILIES = {
     "normal": (lambda m, s: (pm.Normal, {"mu": m, "sigma": s}), lambda m, s: stats.norm(m, s)),
     "student": (lambda m, s: (pm.StudentT, {"nu": 3, "mu": m, "sigma": s}), lambda m, s: stats.t(3, m, s)),
+    "cauchy": (lambda m, s: (pm.Cauchy, {"alpha": m, "beta": s / 4}), lambda m, s: stats.cauchy(m, s / 4)),
     "lognormal": (lambda m, s: (pm.LogNormal, {"mu": m, "sigma": s}), lambda m, s: stats.lognorm(s, scale=np.exp(m))),
     "gamma": (lambda m, s: (pm.Gamma, {"alpha": m, "beta": s}), lambda m, s: stats.gamma(m, scale=1 / s)),
     "beta": (lambda m, s: (pm.Beta, {"alpha": m, "beta": 3 * s}), lambda m, s: stats.beta(m, 3 * s)),

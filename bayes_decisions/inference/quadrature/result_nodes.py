@@ -56,7 +56,25 @@ def read_test_nodes(given: Any, tests: Sequence[str]) -> dict[str, int]:
 def predict_test(
     name: str, cells: list[Cell], count: int | None, joint: Joint, rows: Rows, candidates: np.ndarray, **running: Any
 ) -> xr.Dataset:
-    """A test's two variables. `candidates` are the target's values, and `running` goes to `evaluate_blocks`."""
+    """A test's two variables. `candidates` are the target's values, and `running` goes to `evaluate_blocks`.
+
+    Heavy tails or a jump in the density may not fit on the default nodes of one number, which then gets more.
+    """
+    try:
+        return _on_nodes(name, cells, count, joint, rows, candidates, running)
+    except _TooFewNodes:
+        if count is not None or len(cells) > 1:
+            raise
+    return _on_nodes(name, cells, _COUNTS, joint, rows, candidates, running)
+
+
+class _TooFewNodes(ModelError):
+    """The probabilities of a test's nodes do not sum to 1."""
+
+
+def _on_nodes(
+    name: str, cells: list[Cell], count: int | None, joint: Joint, rows: Rows, candidates: np.ndarray, running: Any
+) -> xr.Dataset:
     density, names = _ResultDensity.of(joint, cells, candidates), TestNames.of(name)
     axes = [_lay_axis(joint, density, rows, cell, count if len(cells) == 1 else None) for cell in cells]
     if len(cells) == 1:
@@ -250,7 +268,7 @@ class _Likelihood:
         if not (lost <= _LOST[self.kind]).all():
             row, state = np.argwhere(~(lost <= _LOST[self.kind]))[0]
             worst = mass[abs(mass[:, row, state] - 1).argmax(), row, state]
-            raise ModelError(
+            raise _TooFewNodes(
                 f"the results of the test {self.name!r} in row {plain(block.labels[row])!r} do not fit on "
                 f"{values.shape[1]} nodes: under one class and draw their probabilities sum to "
                 f"{worst:.3g}, not 1. Pass test_nodes={{{self.name!r}: {4 * values.shape[1]}}}, "
