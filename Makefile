@@ -15,7 +15,7 @@ test: $(VENV)/.test
 
 # A quick part of the tests, with each dependency at the oldest version that pyproject.toml allows. Needs Python 3.11.
 QUICK_TESTS := tests/files tests/inputs tests/losses tests/stats tests/test_cli.py tests/test_end_to_end.py \
-	tests/decision/test_decide.py tests/decision/test_result.py tests/report/test_risk_plots.py \
+	tests/decision/test_decide.py tests/decision/test_result.py tests/report/test_risk_plots.py tests/report/test_other_answers.py \
 	tests/analysis/test_allocate.py tests/analysis/test_loo_weights.py
 minimums: .venv-minimums/.test
 	$(ONE_BLAS_THREAD) .venv-minimums/bin/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile $(QUICK_TESTS)

@@ -1,5 +1,6 @@
 """The loss of each action in each state."""
 
+import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -265,6 +266,9 @@ def _from_mapping(values: Mapping[Any, Any]) -> tuple[xr.DataArray, Cells, froze
                 f"{listing(rows[i])}.{suggestion(actions[j], rows[i])} Every row needs every action."
             )
         given = rows[i][actions[j]]
+        if isinstance(given, float | int | np.integer) and math.isfinite(given):  # A DataArray each would be slow.
+            table[i, j] = given
+            continue
         cell = _read_cell(given, f"The loss for state {states[i]!r} and action {actions[j]!r}")
         if not cell.ndim:
             table[i, j] = float(cell)

@@ -34,10 +34,13 @@ def was_made_from(plan: xr.Dataset, other: Any) -> bool:
 
 
 def as_decision(plan: xr.Dataset) -> Decision:
-    """The plan's choices and their risks. Its actions are those that it takes."""
+    """The plan's choices and their risks. Its actions are those that it takes, in the decision's order."""
     choice, attrs, sweeps = plan["choice"], plan.attrs, plan["mean_risk"].dims
     codes, labels = pd.factorize(choice.to_numpy().ravel())
-    refers = np.array([label == REJECT and not attrs.get("reject_is_action") for label in labels])
+    places = {name: i for i, name in enumerate(attrs.get("actions", "").split("\n"))}
+    order = np.argsort([places.get(str(label), len(places)) for label in labels], kind="stable")
+    codes, labels = np.argsort(order)[codes], labels[order]
+    refers = np.array([label == REJECT and REJECT not in places for label in labels])
     actions = labels[~refers].tolist() or [REJECT]
     rejected = choice.copy(data=refers[codes].reshape(choice.shape))
     position = choice.copy(data=(np.cumsum(~refers) - 1).clip(min=0)[codes].reshape(choice.shape))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bayes_decisions.decision.printing import remarks
+from bayes_decisions.decision.printing import remarks, replicate_remarks
 from bayes_decisions.decision.reject import REASONS, capacity
 from bayes_decisions.decision.result import Result, has_draws
 from bayes_decisions.losses.criteria import ChanceConstraint
@@ -41,13 +41,14 @@ def basis_view(cases: Cases) -> View:
         credible=about.draws_of == "risk",
         ranges_mean=record.interval_name,
         joint=about.joint,
+        noisy=bool(replicate_remarks(record)),
         saved=not has_draws(cases.result),
         checked=True,
         tests=[],
         cautious=criterion is not None,
         size=cases.size,
         count=record.n_cases,
-        noun="combination" if cases.swept else "case",
+        noun="case" if not cases.swept else "combination" if record.n_cases > 1 else "value",
         dims=label_text(cases.every.like.dims) or "Case",
         case_dims=label_text(about.case_dims),
         sweep=label_text(about.sweep_dims) * cases.swept,
@@ -69,9 +70,10 @@ def decision_view(cases: Cases, points: list[Picked], gains: list[View | None]) 
     """All but the loss that was assumed, and what would change the answer."""
     record, most = cases.record, cases.request.max_rows
     numeric = all(isinstance(action, int | float) for action in cases.actions)
-    is_amount = not record.finite or (
-        numeric and not (cases.every.allocated or isinstance(record.description.loss, LossMatrix))
-    )
+    # The numbers of a matrix are codes. A plan from allocate, by itself, does not say what its loss was.
+    source = cases.source
+    coded = len(cases.actions) <= 2 if source.allocated else isinstance(source.record.description.loss, LossMatrix)
+    is_amount = not record.finite or (numeric and not coded)
     view = basis_view(cases)
     view.finite, view.is_amount, view.votes = record.finite, is_amount, cases.votes
     view.worth, view.baseline = worth_view(cases, points, gains), baseline_name(cases.request.baseline, cases)
@@ -94,8 +96,8 @@ def decision_view(cases: Cases, points: list[Picked], gains: list[View | None]) 
             votes = cases.every.flat("prob_best")[row] if cases.votes else np.zeros(len(cases.actions))
             outvoted = np.nanmax(votes) > votes[cases.best[row]] + 1e-9
             told.most_often = label_text(cases.actions[np.nanargmax(votes)]) * bool(outvoted)
-    for i, name in enumerate(cases.tested.record.tests):
-        if np.isfinite(costs := cases.tested.flat("test_cost")[:, i]).any():
+    for i, name in enumerate(cases.source.record.tests):
+        if np.isfinite(costs := cases.source.flat("test_cost")[:, i]).any():
             ends = dict.fromkeys(rounded(end(costs)) for end in (np.nanmin, np.nanmax))
             view.tests.append(View(name=label_text(name), cost=" to ".join(ends)))
     view.n_actions = len(cases.actions)
@@ -135,7 +137,7 @@ def _group(cases: Cases, rows: np.ndarray, total: int) -> dict[str, Any]:
 
 def _by_rule(cases: Cases, rows: np.ndarray) -> list[View]:
     """Rows that take one test, split by what is then done; nothing if the rules are many."""
-    if not cases.tested.record.tests:
+    if not cases.source.record.tests:
         return []
     rules = np.array([cases.rule(row, cases.best[row]) for row in rows], object)
     found = Counter(rules).most_common()

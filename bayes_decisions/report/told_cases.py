@@ -43,7 +43,7 @@ def headline(mean: float, bounds: Any = (np.nan, np.nan)) -> View:
 class Cases:
     """The cases of a computed result, at every point of its sweeps, as rows in flat order.
 
-    `source` is the decision that a plan from `allocate` was made from, which knows the rules of its tests.
+    `source` is the decision that a plan from `allocate` was made from, which knows its loss and its tests.
     """
 
     def __init__(self, result: Result, request: Request, source: Result | None = None) -> None:
@@ -57,7 +57,7 @@ class Cases:
         if every.allocated and "reject_risk" in self.record.fields:
             self.risk = np.where(self.rejected[:, None], every.flat("reject_risk")[:, None], self.risk)
         self.votes = self.record.finite and not (self.record.why_no_votes or every.allocated)
-        self.tested = every if source is None else Picked(source, {})
+        self.source = every if source is None else Picked(source, {})
         self._amounts: dict[int, float] = {}
 
     def label(self, row: int) -> str:
@@ -109,20 +109,20 @@ class Cases:
         """Where the best action is a test: the ``rule`` for its results, its cost and its value."""
         if not (rule := self.rule(row, self.best[row])):
             return {"rule": ""}
-        at = self.tested.record.tests.index(self.actions[self.best[row]])
-        cost, value = (self.tested.flat(key)[row, at] for key in ("test_cost", "test_value"))
+        at = self.source.record.tests.index(self.actions[self.best[row]])
+        cost, value = (self.source.flat(key)[row, at] for key in ("test_cost", "test_value"))
         return {"rule": rule, "test_cost": rounded(cost), "test_value": brief(value)}
 
     def rule(self, row: int, action: int) -> str:
         """If an action is a test that the row may take, the test and what to do with its results."""
-        tests = self.tested.record.tests
+        tests = self.source.record.tests
         if not tests or self.actions[action] not in tests or np.isnan(self.risk[row, action]):
             return ""
         return label_text(self._rules[row, tests.index(self.actions[action])])
 
     @cached_property
     def _rules(self) -> np.ndarray:
-        return self.tested.flat("test_rule")
+        return self.source.flat("test_rule")
 
     def estimate(self, row: int, action: int) -> View:
         """An action's ``mean`` and ``range``, rounded by their Monte Carlo errors, to two digits at least."""

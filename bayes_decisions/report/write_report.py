@@ -38,15 +38,15 @@ def write_report(
 ) -> None:
     """Write one or several results as an HTML page for someone who is no statistician.
 
-    The page opens with any warnings, what to do, and what that is worth. Then come the ranges and what they mean, the
-    loss that was assumed, the cases referred, and what would change the answer. It has no script and loads nothing.
+    The page opens with any warnings, what to do, and what that is worth. Then come the actions' risks, the loss
+    that was assumed, the cases referred, and what would change the answer. It has no script and loads nothing.
     It is written whole or not at all, and replaces any file at `path`.
 
     Parameters
     ----------
     result : result, or a list of them
-        What `decide`, `optimize`, `optimize_plan`, `allocate`, `cost_effectiveness`, `evpi`, `evppi` or `evsi`
-        returned. A lazy one is computed. Of a saved one, the page leaves out what needs the draws.
+        What `decide`, `decide_with_tests`, `optimize`, `optimize_plan`, `allocate`, `cost_effectiveness`, `evpi`,
+        `evppi` or `evsi` returned. A lazy one is computed. Of a saved one, the page leaves out what needs the draws.
     path : str or path
     title : str, optional
         The page's heading.

@@ -162,6 +162,12 @@ def test_a_saved_optimum_says_that_a_baseline_needs_the_draws(report):
         report(order, baseline=100)
 
 
+def test_ranges_that_few_replicates_widen_are_said_to_be(report):
+    outcome = xr.DataArray(np.random.default_rng(0).normal(size=(200, 4)), dims=["draw", "replicate"])
+    assert "overstate the doubt" in report(bd.decide(outcome, miss, actions=[0, 1])).text("method")
+    assert "overstate" not in report(diagnose(0.3)).text("method")
+
+
 def test_the_unit_stays_text(report):
     page = report(bd.decide(chances(0.3), LOSS, states=STATES), unit="<b>{{ 1 + 1 }}")
     assert "1.60 <b>{{ 1 + 1 }} (89%" in page.text("recommendation")

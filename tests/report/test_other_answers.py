@@ -10,7 +10,7 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 import bayes_decisions as bd
-from tests.report.problems import LOSS, STATES, UNIFORM, chances, crops, diagnose, saved, scanned
+from tests.report.problems import LOSS, STATES, UNIFORM, chances, crops, diagnose, misses, saved, scanned
 from tests.report.reading import number
 
 RULE = "scan; wait if clear, treat if shadow"
@@ -185,3 +185,10 @@ def test_what_cannot_be_reported(report):
     ]:
         with pytest.raises(bd.InputError, match=message):
             report(result, **options)
+
+
+def test_allocated_amounts_are_named_by_item(report):
+    order = misses(range(10), xr.DataArray([3.0, 6, 9], {"item": ["rye", "bagel", "roll"]}))
+    plan = bd.allocate(order, spending={amount: amount for amount in range(10)}, budget=15)
+    for given in (plan, [plan, order]):
+        assert report(given).tables("recommendation")[0][1:] == [["rye", "2"], ["bagel", "5"], ["roll", "8"]]

@@ -94,6 +94,8 @@ def test_the_plan_of_allocate():
     assert ax.get_xlabel() == "Expected utility"
     assert_allclose(series(ax, "test")[:, 0], [np.nan, -1.6, -2.6, np.nan])
     assert strip(bd.plot_regions(plan, np.arange(4))) == {0: [(0, 0.5)], 1: [(0.5, 2.5)], 2: [(2.5, 3)]}
+    # Each action keeps its place, and so its colour, whichever case comes first.
+    assert strip(bd.plot_regions(plan.isel(patient=[3, 0, 1, 2]), np.arange(4)))[2] == [(0, 0.5)]
     ax = bd.plot_loss(plan)
     assert rows(ax) == ["The plan"]
     assert_allclose(ax.lines[0].get_xdata(), -5.1 / 4)

@@ -124,7 +124,7 @@ def allocate(
     first = {name: fields[name] for name in ("choice", "changed")}
     if record.is_utility:
         first |= {name: as_utility(fields[loss]) for name, loss in _AS_UTILITY.items()}
-    attrs = {"warnings": "\n".join([*record.warnings, *doubts]), "reject_is_action": int(REJECT in decision.actions)}
+    attrs = {"actions": "\n".join(map(str, decision.actions)), "warnings": "\n".join([*record.warnings, *doubts])}
     answer = as_dataset(first | fields, attrs_of(record, "allocate") | attrs)
     return answer.assign_coords({LIMIT: object_array([limit.name for limit in limits])})
 
