@@ -147,17 +147,14 @@ def read_table(table: pd.DataFrame, name: str, sample_dims: Any = None, columns:
     """Read a table with a row a draw. The levels of a MultiIndex become dims, such as chain, draw and case."""
     if others := [column for column in table.columns if column in (LOG_WEIGHT, *statistic_columns(table))]:
         raise InputError(f"{name} has the columns {listing(others)}, which are no actions. Use stack_actions.")
-    has_draws = sample_dims is None or as_dims(sample_dims, "sample_dims") != ()
     counters = (*SAMPLE_DIMS, ".chain", *DRAW_NAMES, *counter_columns(table))
-    numbering = [
-        column
-        for column, values in table.items()
-        if column in counters or str(column).casefold() in ROW_NAMES or (has_draws and counts_rows(values.to_numpy()))
-    ]
-    if numbering:
+    row_names = set(filter(None, ROW_NAMES))
+    if numbering := [column for column in table.columns if column in counters or str(column).casefold() in row_names]:
         raise InputError(f"{name} has the columns {listing(numbering)}, which number the draws. Use .set_index().")
-    if not has_draws:
+    if sample_dims is not None and as_dims(sample_dims, "sample_dims") == ():
         return read_source(from_pandas(table, name, OBS, columns), sample_dims=(), name=name)
+    if counting := [column for column, values in table.items() if counts_rows(values.to_numpy())]:
+        warn(f"The columns {listing(counting)} of {name} seem to number the draws. If so, use .set_index().")
     if table.index.nlevels == 1:
         array = from_pandas(table.reset_index(drop=True), name, "draw", columns)
         return read_source(array, sample_dims=sample_dims, name=name)
