@@ -84,6 +84,10 @@ def netcdf_bytes(data: xr.Dataset) -> bytes:
 
 def read_summary(path: Path) -> pd.DataFrame:
     """The table in a CSV or Parquet file from `writer_for`, indexed by the cases. A CSV's labels come back as text."""
+    refusal = (
+        f"{path} is no saved result, or is damaged. read_result opens a table only as the command line wrote it; "
+        "open one that was edited with pandas."
+    )
     try:
         if kind_of(path) == "parquet":
             require("pyarrow", "files", "Reading Parquet")
@@ -97,8 +101,8 @@ def read_summary(path: Path) -> pd.DataFrame:
         if {"best", "lower", "upper", "rejected"} <= set(table):
             return table.set_index(cases) if cases else table
     except (ValueError, KeyError, OSError) as error:
-        raise InputError(f"{path} is no saved result, or is damaged ({error}).") from error
-    raise InputError(f"{path} is no saved result.")
+        raise InputError(refusal) from error
+    raise InputError(refusal)
 
 
 def _from_text(cell: str) -> str:
