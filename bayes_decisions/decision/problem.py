@@ -91,6 +91,15 @@ class Problem:
         """Whether any array is backed by Dask."""
         return any(array.lazy for array in arrays_in(replace(self, given=None)))
 
+    def spot_values(self) -> list[bytes]:
+        """Some numbers of each array in memory. They show most edits in place, at no cost that grows with the draws."""
+        arrays = (array.variable.data for array in arrays_in(replace(self, given=None)))
+        return [
+            values.flat[:: values.size // 97 + 1].tobytes()
+            for values in arrays
+            if isinstance(values, np.ndarray) and values.dtype.kind in "biuf"
+        ]
+
     def at(self, actions: xr.Variable) -> "Problem":
         """The problem of choosing among other numbers, which run along any case dims and ``action``.
 

@@ -84,6 +84,7 @@ class Result:
 
     def __init__(self, record: Record, problem: Problem | None = None) -> None:
         self._record, self._problem = record, problem
+        self._spot_values = problem and problem.spot_values()
 
     @property
     def expected_utility(self) -> xr.DataArray:
@@ -261,6 +262,11 @@ def problem_of(result: Result, purpose: str) -> Problem:
         raise InputError(
             f"{purpose} needs the draws, and this {type(result).__name__} has none: a saved result keeps only its "
             "answers. Decide again from the draws."
+        )
+    if result._problem.spot_values() != result._spot_values:
+        raise InputError(
+            f"{purpose} needs the draws, and they were changed in place after this {type(result).__name__} was made. "
+            "Decide again; to keep both results, change a copy of the draws."
         )
     return result._problem
 

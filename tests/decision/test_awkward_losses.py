@@ -119,6 +119,25 @@ def test_reading_other_cases_actions_is_refused(loss):
         bd.optimize(problem(cases=4)[0], loss, bounds=(0, 12))
 
 
+def test_a_branch_on_the_actions_that_no_trial_meets_still_sees_one_case():
+    draws = xr.DataArray([[5.031, 9.0]] * 4, dims=["draw", "obs"])
+
+    def loss(y, a):
+        return abs(y - a) + 1 * bool((abs(a - 5.031) < 0.01).any())
+
+    best = bd.optimize(draws, loss, bounds=(0, 12))
+    np.testing.assert_allclose(best.risk, [0.01, 0], atol=1e-5)
+
+
+def test_draws_that_were_edited_in_place_are_noticed():
+    draws = xr.DataArray([[1.0, 2.0], [3.0, 6.0]], dims=["obs", "draw"]).T
+    decision = bd.decide(draws, lambda y, a: abs(y - a), actions=[1, 5])
+    assert bd.compare(decision, baseline=1).total_gain == (2 + 5) / 2 - (2 + 1) / 2
+    draws *= 2
+    with pytest.raises(bd.InputError, match="changed in place"):
+        bd.compare(decision, baseline=1)
+
+
 @pytest.mark.parametrize(
     "loss", [lambda y, a: y - a if y > a else a - y, lambda y, a: max(y - a, 0)], ids=["if", "max"]
 )

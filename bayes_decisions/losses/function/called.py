@@ -35,6 +35,7 @@ class Caller:
 
     def __init__(self, function: Function, actions: Sequence[Any], aligner: Aligner) -> None:
         self.function, self.actions, self.layout = function, list(actions), aligner.layout
+        self.apart = False
         self.styles: list[Style] = []
         self.sums: list[np.ndarray] = []
         for position, action in enumerate(actions):
@@ -47,8 +48,28 @@ class Caller:
     ) -> xr.Variable:
         """The result for the action at `position`, or for other `numbers`, or of a `function` on other arrays."""
         action = self.actions[position] if numbers is None else CaseArray(THE_ACTION, numbers)
-        result = self._call(function or self.function, action, position, self.styles[position])
-        return self.function.align(result, action, Aligner(self.layout))
+
+        def result(taken: Any) -> xr.Variable:
+            found = self._call(function or self.function, taken, position, self.styles[position])
+            return self.function.align(found, taken, Aligner(self.layout))
+
+        if not self.apart:
+            return result(action)
+        merged = None
+        for number in np.unique(action.variable):
+            own = result(action.holding(np.full(action.variable.shape, number)))
+            merged = own if merged is None else own.where(action.variable == number, merged)
+        assert merged is not None
+        return merged
+
+    def one_number_at_a_time(self) -> "Caller":
+        """A caller that gives all cases the same number in each call, so that no case's loss reads another's action.
+
+        That is slow, and for a function that branches on its array of actions, as ``if (action > 7).any()`` does.
+        """
+        other = copy.copy(self)
+        other.apart = True
+        return other.moved(self.layout, self.actions[0].variable)
 
     def checked(self, position: int) -> xr.Variable:
         """The result for the action at `position`, which must be the one that it gave before."""

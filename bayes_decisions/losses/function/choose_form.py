@@ -17,7 +17,6 @@ from bayes_decisions.inputs.weights import Replicates
 from bayes_decisions.losses.function.called import CalledLosses, Caller, changed
 from bayes_decisions.losses.function.calling import KEEP_LABELS, THE_ACTION, Function, check_input
 from bayes_decisions.losses.function.dependence import (
-    joined_actions,
     refuse_joined_actions,
     refuse_joined_outcomes,
     refuse_mixed_up_dims,
@@ -102,9 +101,9 @@ def _called(
     refuse_joined_outcomes(caller, replicates)
     refuse_mixed_up_dims(caller, numbers)
     if numbers is not None:
-        if scalar is not None and scalar.reads_action and actions[0].variable.size > 1:
-            raise joined_actions(name)
         refuse_joined_actions(caller, numbers.compute())
+        if scalar is not None and scalar.reads_action:
+            caller = caller.one_number_at_a_time()
     return CalledLosses(name=name, replicates=replicates, caller=caller, number=function.number)
 
 

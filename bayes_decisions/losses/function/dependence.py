@@ -103,15 +103,11 @@ def refuse_joined_actions(caller: Caller, levels: xr.Variable) -> None:
         alike = xr.Variable.concat([sums(0 * shifts + level) for level in range(count)], ACTION)
         for level in range(count):
             if not _agree(alike.isel({ACTION: (shifts + level) % count}), sums((shifts + level) % count)):
-                raise joined_actions(caller.function.name)
-
-
-def joined_actions(name: str) -> InputError:
-    """The error for a loss that reads the numeric actions of other cases."""
-    return InputError(
-        f"The {name} of a case depends on the actions of other cases, but optimize chooses each case alone. To branch "
-        "on the action, write xr.where(action > 7, x, y). For actions that share a budget, use optimize_plan."
-    )
+                raise InputError(
+                    f"The {caller.function.name} of a case depends on the actions of other cases, but optimize chooses "
+                    "each case alone. To branch on the action, write xr.where(action > 7, x, y). For actions that "
+                    "share a budget, use optimize_plan."
+                )
 
 
 def _reads_across(caller: Caller, position: int, result: xr.Variable, dims: Sequence[Hashable]) -> bool:
