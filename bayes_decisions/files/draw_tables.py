@@ -15,7 +15,14 @@ from bayes_decisions.files.table_position import split_lines, tidy
 from bayes_decisions.files.table_rows import check_numbered, long_dims, warn_of_other_rows
 from bayes_decisions.files.text_tables import read_frame, with_empty_draws
 from bayes_decisions.files.typed_numbers import figure
-from bayes_decisions.inputs.reserved_columns import CHAIN_NAMES, DRAW_NAMES, ROW_NAMES, counter_columns, counts_rows
+from bayes_decisions.inputs.reserved_columns import (
+    CHAIN_NAMES,
+    DRAW_NAMES,
+    ROW_NAMES,
+    counter_columns,
+    counts_rows,
+    in_warmup,
+)
 
 
 @dataclass(frozen=True)
@@ -116,6 +123,9 @@ def _described(key: pd.Series) -> str:
 def join_tables(tables: Sequence[Table], group: str) -> dict[str, xr.Dataset]:
     """The groups of a trace, from tables with other columns of the same draws, or with other chains."""
     table = _stacked(tables) if _are_other_chains(tables) else _side_by_side(tables)
+    if (warmup := in_warmup(table.values)).all():
+        raise InputError(f"{table.source} has only warm-up, and no draws.")
+    table = Table(table.source, table.values[~warmup], table.keys[~warmup])
     values = table.values
     chain = table.keys.get("chain", pd.Series(0, values.index))
     keys = pd.DataFrame({"chain": chain, "draw": table.keys.get("draw", chain.groupby(chain).cumcount())})

@@ -31,8 +31,10 @@ _STATISTIC = re.compile(
     r"lprior|lp|log_?(p|density|joint|prior)|loglikelihood|(max_)?(hamiltonian_|potential_)?energy(_error)?"
     r"|n(um)?_steps|(nom_|adapt_state\.)?step_size(_bar)?|tree_(depth|size)|is_accept|acceptance_rate"
     r"|(mean_)?accept_prob|mean_tree_accept(_sym)?|index_in_trajectory|maxdepth_reached|reached_max_treedepth"
-    r"|tuning|in_warmup"
 )
+#: ArviZ's ``to_dataframe`` heads a column with its group and its name.
+_OF_SAMPLE_STATS = re.compile(r"\('sample_stats', '(\w+)'\)")
+_WARMUP = re.compile(r"(i[ns]_)?warm_?up|tun(e|ing)", re.IGNORECASE)
 
 
 def counts_rows(values: np.ndarray) -> bool:
@@ -58,11 +60,22 @@ def counter_columns(frame: pd.DataFrame) -> list[Hashable]:
     return [name for name, column in frame.items() if counts(name, column)]
 
 
+def in_warmup(frame: pd.DataFrame) -> pd.Series:
+    """Whether a column such as ``warmup`` or ``tuning`` flags each row."""
+    return frame[_warmup_flags(frame)].any(axis=1)
+
+
+def _warmup_flags(frame: pd.DataFrame) -> list[Hashable]:
+    return [name for name, column in frame.items() if _WARMUP.fullmatch(str(name)) and column.isin([0, 1]).all()]
+
+
 def statistic_columns(frame: pd.DataFrame) -> dict[Hashable, str]:
     """The columns that hold the sampler's statistics, each with its name in ``sample_stats``."""
     found: dict[Hashable, str] = {name: new for name, new in _STAN.items() if name in frame}
     flags = [name for name, column in frame.items() if DIVERGED.fullmatch(str(name)) and column.isin([0, 1]).all()]
     found |= {name: "diverging" if name == flags[0] else str(name) for name in flags}
+    found |= {name: match[1] for name in frame if (match := _OF_SAMPLE_STATS.fullmatch(str(name)))}
+    found |= {name: str(name) for name in _warmup_flags(frame)}
     if "lp__" in found and "lprior" in frame:
         found["lprior"] = "lprior"
     # Stan marks all of its own statistics, so that a bare name there is a variable.

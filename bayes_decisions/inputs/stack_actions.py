@@ -17,6 +17,7 @@ from bayes_decisions.inputs.reserved_columns import (
     DRAW_NAMES,
     counter_columns,
     counts_rows,
+    in_warmup,
     statistic_columns,
 )
 
@@ -104,6 +105,7 @@ def _dataset(draws: Any, group: str) -> xr.Dataset:
 
 def _from_frame(frame: pd.DataFrame) -> xr.Dataset:
     read_labels(frame.columns, "draws' columns")
+    frame = frame[~in_warmup(frame)]
     if {"chain", "draw"} <= set(frame.columns):
         frame = frame.set_index(["chain", "draw"])
     if list(frame.index.names) != ["chain", "draw"]:

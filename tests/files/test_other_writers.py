@@ -240,3 +240,20 @@ def test_a_row_counter_in_a_dataframe_is_noticed(name, check):
     with check((InputError if check is pytest.raises else DecisionWarning), match="number the draws"):
         bd.decide(loss=table)
     assert bd.decide(loss=table.set_index(name)).choice == "old"
+
+
+@pytest.mark.parametrize("flag", ["warmup", "is_warmup", "tuning"])
+def test_rows_that_are_flagged_as_warm_up_are_no_draws(write, flag):
+    frame = pd.DataFrame({"chain": 0, "draw": [0, 1, 0, 1], flag: [True, True, False, False], "a": [90, 80, 1.0, 2.0]})
+    frame["b"] = 2 * frame["a"]
+    for draws in (read_draws(write(frame.to_csv(index=False))), frame):
+        np.testing.assert_array_equal(bd.decide(loss=bd.stack_actions(draws)).risk, [1.5, 3])
+
+
+def test_divergences_under_the_headers_of_arviz(write):
+    frame = pd.DataFrame({"chain": 0, "draw": [0, 1], "('posterior', 'a')": [1.0, 2.0]})
+    frame["('sample_stats', 'diverging')"], frame["('sample_stats', 'lp')"] = [True, False], [-3.0, -4.0]
+    draws = read_draws(write(frame.to_csv(index=False)))
+    assert list(draws.posterior.data_vars) == ["('posterior', 'a')"]
+    with pytest.warns(DecisionWarning, match="1 divergent"):
+        bd.optimize(draws, bd.Minkowski(2))
