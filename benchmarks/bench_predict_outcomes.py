@@ -101,10 +101,10 @@ def twice(function, *args, **options):
     return seconds
 
 
-def compared(name, model, trace, *, general=False):
+def compared(name, model, trace, target="y", *, coords=None, general=False):
     baseline_seconds = twice(pm.sample_posterior_predictive, trace, model, var_names=["y"])[1]
-    first, seconds = twice(bd.predict_outcomes, model, trace, "y")
-    pred = bd.predict_outcomes(model, trace, "y", chunks="auto")
+    first, seconds = twice(bd.predict_outcomes, model, trace, target, coords=coords)
+    pred = bd.predict_outcomes(model, trace, target, coords=coords, chunks="auto")
     assert (pred.attrs["route"] == "general") == general
     count, ratio = pred.sizes["replicate"], seconds / baseline_seconds
     kind = "samples" if pred.attrs["nodes"] == "random" else "nodes"
@@ -149,7 +149,10 @@ def run() -> list[dict]:
     # A new process starts with the peak memory of its parent, so this comes first.
     memory, trace = many_rows(), made_up_trace()
     rows = [compared(name, build_model(name, ROWS), trace) for name in FAMILIES]
-    return [*rows, compared("an AR forecast by the general route", series_model(), trace, general=True), memory]
+    onward = {"obs": range(30, 30 + ROWS)}
+    rows.append(compared("general route, an AR continued", series_model(), trace, "seen", coords=onward, general=True))
+    rows.append(compared("general route, an AR added after sampling", series_model(), trace, general=True))
+    return [*rows, memory]
 
 
 if __name__ == "__main__":

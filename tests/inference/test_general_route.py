@@ -74,6 +74,29 @@ def test_labels_that_do_not_follow_are_refused_in_the_models_terms(labels):
     assert "Scan" not in str(caught.value)
 
 
+@pytest.mark.parametrize("steps", [3, T])
+def test_a_series_that_was_set_to_its_next_steps_is_not_read_by_position(steps):
+    model, idata = latent_ar(range(T))
+    idata = idata.rename(level_dim_0="t").assign_coords(t=range(T))
+    pm.set_data({"x": np.zeros(steps)}, model, coords={"t": range(T, T + steps)})
+    with pytest.raises(bd.ModelError, match="as they were fitted"):
+        predict(model, idata, "mu")
+
+
+@pytest.mark.parametrize("steps", [1, 4, 37])
+@pytest.mark.parametrize("constant", [False, True])
+def test_two_autoregressions_follow_their_recursion(constant, steps):
+    rho = np.array([[0.4, 0.9, -0.5, 0.3], [-1.0, 0.1, 0.2, 0.75]])
+    with pm.Model(coords={"series": ["a", "b"], "t": range(T)}) as model:
+        options = {"constant": constant, "init_dist": pm.Normal.dist(), "dims": ("series", "t")}
+        pm.AR("y", rho[:, 1 - constant :], pm.HalfNormal("s"), observed=np.stack([SERIES, X]), **options)
+    path = [*np.stack([SERIES, X], axis=1)]
+    for _ in range(steps):
+        path.append(constant * rho[:, 0] + sum(rho[:, lag] * path[-lag] for lag in (1, 2, 3)))
+    pred = predict(model, {"s": 1e-9}, "y", coords={"t": range(T, T + steps)}, replicates=2)
+    np.testing.assert_allclose(expect(pred).transpose("t", "series"), path[T:], atol=1e-6)
+
+
 def test_a_continued_series_needs_its_covariates():
     with pytest.raises(bd.InputError, match=r"lacks \['x'\]"):
         predict(*latent_ar(), "y", coords={"t": DAYS[T:]})

@@ -4,6 +4,7 @@ What depends on the parameters alone, such as a Gaussian process's Cholesky fact
 only what depends on a random draw gets an axis of replicates. Every draw is made by PyMC's own sampler.
 """
 
+import operator
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -89,6 +90,7 @@ class _Draw(Op):
 
     def __init__(self, sampler: Any, source: _Source, count: int, batched: list[bool], sized: bool) -> None:
         self.sampler, self.source, self.count, self.batched, self.sized = sampler, source, count, batched, sized
+        self.has_trials = isinstance(sampler, BinomialRV | MultinomialRV)
         is_own = type(sampler).__module__.partition(".")[0] in ("pymc", "pytensor")
         is_scalar = not any(sampler.ndims_params) and not sampler.ndim_supp
         self.at_once = isinstance(sampler, _BROADCASTING) or (
@@ -101,7 +103,7 @@ class _Draw(Op):
     def perform(self, node: Any, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
         size, params = (tuple(inputs[0].tolist()), inputs[1:]) if self.sized else (None, inputs)
         params = [param if batched else param[None] for param, batched in zip(params, self.batched, strict=True)]
-        if isinstance(self.sampler, BinomialRV | MultinomialRV):
+        if self.has_trials:
             params[0] = params[0].astype(np.int64)  # A scalar in a pm.Data is a float, which NumPy refuses.
         rng, draw = self.source.generator, self.sampler.rng_fn
         if not self.at_once:
@@ -111,8 +113,8 @@ class _Draw(Op):
             cores = self.sampler.ndims_params
             shapes = [param.shape[1 : param.ndim - core] for param, core in zip(params, cores, strict=True)]
             size = np.broadcast_shapes(*shapes) if size is None else size
-            ones = [tuple(range(1, 1 + len(size) - len(shape))) for shape in shapes]
-            values = draw(rng, *map(np.expand_dims, params, ones), (self.count, *size))
+            ones = [(slice(None), *[None] * (len(size) - len(shape))) for shape in shapes]
+            values = draw(rng, *map(operator.getitem, params, ones), (self.count, *size))
         outputs[0][0] = np.asarray(values, dtype=self.sampler.dtype)
 
 

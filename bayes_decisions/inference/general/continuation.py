@@ -49,9 +49,10 @@ def next_values(variable: Any, past: Any, steps: int) -> Any:
         moves = change_dist_size(inputs[1], (steps, *tuple(past.shape)[:axis]))
         return past[(*[slice(None)] * axis, slice(-1, None))] + pt.moveaxis(moves, 0, axis).cumsum(axis)
     if isinstance(op, pm.AR.rv_type):
-        start = pm.DiracDelta.dist(past[..., -op.ar_order :])
-        options = {"constant": op.constant_term, "ar_order": op.ar_order}
-        return pm.AR.dist(inputs[0], inputs[1], init_dist=start, steps=steps, **options)[..., op.ar_order :]
+        rho, sigma = inputs[:2]
+        size = (*tuple(past.shape)[:-1], steps)
+        shocks = pm.Normal.dist(rho[..., :1] if op.constant_term else 0, sigma[..., None], size=size)
+        return _autoregression(rho[..., -op.ar_order :], past, shocks, op.ar_order, steps)
     if isinstance(op, pm.GARCH11.rv_type):
         omega, alpha, beta, first = inputs[:4]
         ages = pt.arange(past.shape[-1])[::-1]
@@ -60,6 +61,20 @@ def next_values(variable: Any, past: Any, steps: int) -> Any:
         return pm.GARCH11.dist(omega, alpha, beta, spread, steps=steps)[..., :steps]
     start = pm.DiracDelta.dist(past[..., -1])
     return pm.EulerMaruyama.dist(op.dt, op.sde_fn, inputs[2:-1], init_dist=start, steps=steps)[..., 1:]
+
+
+def _autoregression(rho: Any, past: Any, shocks: Any, order: int, steps: int) -> Any:
+    """x[t] = Σ rho[k] · x[t − 1 − k] + shocks[t], after `past`.
+
+    Recursive doubling with the companion matrix takes log₂(steps) operations, where PyMC's scan takes one a step.
+    """
+    first = np.eye(order)[0]
+    power = rho[..., None] * first + np.eye(order, k=1)
+    states = pt.concatenate([past[..., None, : -order - 1 : -1], shocks[..., None] * first], axis=-2)
+    for lag in (2**k for k in range(steps.bit_length())):
+        later = states[..., lag:, :] + pt.matmul(states[..., :-lag, :], power)
+        states, power = pt.concatenate([states[..., :lag, :], later], axis=-2), pt.matmul(power, power)
+    return states[..., 1:, 0]
 
 
 def follows(known: pd.Index, new: pd.Index) -> bool:

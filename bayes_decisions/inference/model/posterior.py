@@ -140,11 +140,13 @@ def _match_labels(name: str, array: xr.DataArray, dim: Hashable, axis: Axis) -> 
         places = have.get_indexer(want) if have.is_unique else np.full(len(want), -1)
         if (places >= 0).all():
             return array.isel({dim: places})
-        if not is_unlabelled(have) and list(map(str, have)) != list(map(str, want)):
+        # After pm.set_data with the next steps of a series, 0, 1, 2, ... are labels after all.
+        is_earlier = dim == axis.dim and is_unlabelled(have.append(want)) and len(have) > 2
+        if is_earlier or (not is_unlabelled(have) and list(map(str, have)) != list(map(str, want))):
             raise ModelError(
                 f"idata has no draws of {name!r} for {listing(want[places < 0])} along {dim!r}; its labels "
                 f"are {listing(have)}. Keep the model's coords as they were fitted, and name new groups "
-                "with coords=."
+                "or time steps with coords=."
             )
     if axis.size is not None and array.sizes[dim] != axis.size:
         raise ModelError(

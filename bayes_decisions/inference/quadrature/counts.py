@@ -280,7 +280,9 @@ def _binomial_cdf(k: Array, n: Array, p: Array) -> Array:
 
 
 def _negative_binomial_log_pmf(k: Array, n: Array, p: Array) -> Array:
-    ways = special.gammaln(k + n) - _log_factorial(k) - special.gammaln(n)
+    ways = special.gammaln(k + n)
+    ways -= _log_factorial(k)
+    ways -= special.gammaln(n)
     if (nearly_poisson := n > 1e5).any():  # there the difference loses digits that the slower form keeps
         ways = np.where(nearly_poisson, -special.betaln(k + 1, n) - np.log(k + n), ways)
     return ways + n * np.log(p) + _times(k, special.xlog1py(1, -p))

@@ -7,6 +7,7 @@ offset for any loss. Parameters and `ticks` broadcast against each other, with t
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -65,7 +66,7 @@ class Shape:
     def truncated(self, ticks: Array, limits: Limits) -> Rule:
         """Nodes between `limits`. They crowd towards both ends, so that an end where the density is cut is smooth."""
         low, high = map(self.place, limits)
-        values, weight = self._stretched(*easing(ticks), np.clip(self.centre, low, high), low, high)
+        values, weight = self._stretched(*_eased(ticks), np.clip(self.centre, low, high), low, high)
         return np.clip(values, *limits, out=values), weight
 
     def mass(self, limits: Limits) -> Array:
@@ -120,6 +121,16 @@ def easing(ticks: Array) -> Rule:
     rise, fall = 1 + np.exp(-ahead), 1 + np.exp(ahead - (10 / ramp - 20))
     eased = (ahead + np.log(rise / fall)) * (ramp / 10 / (1 - 2 * ramp))
     return eased, (1 / rise + 1 / fall - 1) / (1 - 2 * ramp)
+
+
+def _eased(ticks: Array) -> Rule:
+    """`easing`, remembered: every block of rows has the same ticks. The arrays are only to be read."""
+    return _easing_of(ticks.tobytes(), ticks.shape)
+
+
+@lru_cache(4)
+def _easing_of(ticks: bytes, shape: tuple[int, ...]) -> Rule:
+    return easing(np.frombuffer(ticks).reshape(shape))
 
 
 def _exponential_quantile(scores: Array) -> Array:
@@ -269,7 +280,7 @@ def von_mises_nodes(ticks: Array, limits: None, mu: Array, kappa: Array) -> Rule
     reach = 2 * np.arcsin(np.sqrt(np.minimum(TAIL / 2 / kappa, 1)))
     start = -mu % (2 * np.pi) - np.pi  # the angle from mu at which the outcome is −π
     first = np.where(np.abs(start) < reach, start, -reach)
-    eased, slope = easing(ticks)
+    eased, slope = _eased(ticks)
     angle = first + 2 * reach * eased
     passed = angle > reach
     values = angle + passed * (2 * (np.pi - reach))

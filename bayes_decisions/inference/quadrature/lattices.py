@@ -37,11 +37,14 @@ def bends(low: Array, high: Array, count: int) -> Array:
 def bent(low: Array, bend: Array, offset: Array, count: int) -> Array:
     """The values of `lattice`, for a given A."""
     steps, first = np.arange(count), np.floor(bend * np.arcsinh(low / bend))
-    values = np.rint(bend * np.sinh((first + offset - 0.5 + steps) / bend))
+    values = np.exp((first + offset - 0.5 + steps) / bend)
+    values -= 1 / values  # twice the sinh, which NumPy is slow at
+    values *= bend / 2
+    np.rint(values, out=values)
     values[..., :1] = np.clip(values[..., :1], 0, low)
     # The probability may fall too steeply after 0 for 0 to stand for 1 as well.
     values[..., 1:2] = np.where(low == 0, 1, values[..., 1:2])
-    return np.maximum(values, steps)
+    return np.maximum(values, steps, out=values)
 
 
 def eased(low: Array, high: Array, bend: Array, offset: Array, count: int) -> Rule:
@@ -57,7 +60,8 @@ def eased(low: Array, high: Array, bend: Array, offset: Array, count: int) -> Ru
 def widths(values: Array) -> Array:
     """How many counts each node stands for."""
     edges = np.concatenate([values[..., :1] - 1, values, values[..., -1:] + 1], axis=-1)
-    return (edges[..., 2:] - edges[..., :-2]) / 2
+    found = edges[..., 2:] - edges[..., :-2]
+    return np.multiply(found, 0.5, out=found)
 
 
 def listed_quantile(u: Array, weight: Array) -> np.ndarray:
