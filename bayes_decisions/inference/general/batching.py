@@ -4,7 +4,6 @@ What depends on the parameters alone, such as a Gaussian process's Cholesky fact
 only what depends on a random draw gets an axis of replicates. Every draw is made by PyMC's own sampler.
 """
 
-import operator
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -114,7 +113,7 @@ class _Draw(Op):
             shapes = [param.shape[1 : param.ndim - core] for param, core in zip(params, cores, strict=True)]
             size = np.broadcast_shapes(*shapes) if size is None else size
             ones = [(slice(None), *[None] * (len(size) - len(shape))) for shape in shapes]
-            values = draw(rng, *map(operator.getitem, params, ones), (self.count, *size))
+            values = draw(rng, *(param[at] for param, at in zip(params, ones, strict=True)), (self.count, *size))
         outputs[0][0] = np.asarray(values, dtype=self.sampler.dtype)
 
 

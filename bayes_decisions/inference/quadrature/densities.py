@@ -83,15 +83,19 @@ class Shape:
         low, high = np.maximum(self._end(centre, floor, -1), low), np.minimum(self._end(centre, floor, 1), high)
         scale = np.minimum(2 * self.width, (high - low) / 6)
         first, last = np.arcsinh((low - centre) / scale), np.arcsinh((high - centre) / scale)
-        growth = np.exp(first + (last - first) * ticks)
-        decay = 1 / growth
-        t = growth - decay
+        # In place throughout: a new array costs as much as a sum over it.
+        growth = (last - first) * ticks
+        growth += first
+        np.exp(growth, out=growth)
+        t = np.reciprocal(growth)
+        np.subtract(growth, t, out=t)
+        growth *= 2
+        growth -= t
         t *= scale / 2
         t += centre
         weight = self.log_density(t)
         weight -= top
         np.exp(weight, out=weight)
-        growth += decay
         weight *= growth
         weight *= slope
         weight /= weight.sum(-1, keepdims=True)
@@ -256,15 +260,23 @@ def beta(a: Array, b: Array) -> Shape:
     """In t = logit y, weighted by the density, which also serves U-shaped densities."""
 
     def log_density(t: Array) -> Array:
-        softplus = np.exp(np.minimum(t, 700))
-        np.log1p(softplus, out=softplus)
+        softplus = np.minimum(t, 700)
+        np.exp(softplus, out=softplus)
+        softplus += 1
+        np.log(softplus, out=softplus)
         np.maximum(softplus, t, out=softplus)
         softplus *= -(a + b)
         softplus += a * t
         return softplus
 
+    def value(t: Array) -> Array:
+        y = np.negative(t)
+        np.exp(y, out=y)
+        y += 1
+        return np.clip(np.reciprocal(y, out=y), _TINY, np.nextafter(1, 0), out=y)
+
     return Shape(
-        lambda t: np.clip(1 / (1 + np.exp(-t)), _TINY, np.nextafter(1, 0)),
+        value,
         lambda y: special.logit(np.clip(y, 0, 1)),
         None,
         log_density,
