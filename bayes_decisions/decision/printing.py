@@ -242,6 +242,8 @@ def _estimates(record: Record, rows: pd.DataFrame) -> dict[str, list[str]]:
     columns = {name.replace("_", " ") + of_best: [mean for mean, _, _ in estimates]}
     if record.description.sample_dims:
         columns[record.interval_name] = [f"{lower} to {upper}" for _, lower, upper in estimates]
+    if "choice_mcse" in rows and getattr(record.rules, "integer", False):
+        rows = rows.round({"choice_mcse": 2})
     for column in (record.score_name, "prob_best", "choice_mcse"):
         if column in rows and rows[column].notna().any():
             columns[column] = [share(value) if column == "prob_best" else figures(value)[0] for value in rows[column]]

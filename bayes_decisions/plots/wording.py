@@ -1,7 +1,8 @@
 """Labels and figures as text, for plots and for the report."""
 
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,13 @@ def label_text(label: Any) -> str:
     text = f"{label:.10g}" if isinstance(label, float) else str(label)
     return "".join(
         char if char.isprintable() or char in " \n\t\xa0\u200c\u200d" else ascii(char)[1:-1] for char in text
+    )
+
+
+def dim_text(dims: Iterable[Hashable], default: str = "case") -> str:
+    """Dims by name, with `default` for one that a library named, such as ``obs`` or ``y_dim_0``."""
+    return label_text(
+        tuple(default if re.fullmatch(r"_*(obs|index)_*|(.*_)?dim_\d+", str(dim)) else dim for dim in dims)
     )
 
 

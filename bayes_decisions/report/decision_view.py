@@ -13,7 +13,7 @@ from bayes_decisions.losses.criteria import ChanceConstraint
 from bayes_decisions.losses.loss_matrix import LossMatrix
 from bayes_decisions.plots.case_selection import Picked, spaced
 from bayes_decisions.plots.many_actions import MANY, amounts, scores
-from bayes_decisions.plots.wording import as_typed, brief, label_text, portion, rounded, setting_text
+from bayes_decisions.plots.wording import as_typed, brief, dim_text, label_text, portion, rounded, setting_text
 from bayes_decisions.report import charts
 from bayes_decisions.report.changes_view import changes_view, rivals
 from bayes_decisions.report.loss_view import loss_view
@@ -49,8 +49,8 @@ def basis_view(cases: Cases) -> View:
         size=cases.size,
         count=record.n_cases,
         noun="case" if not cases.swept else "combination" if record.n_cases > 1 else "value",
-        dims=label_text(cases.every.like.dims) or "Case",
-        case_dims=label_text(about.case_dims),
+        dims=dim_text(cases.every.like.dims) or "Case",
+        case_dims=dim_text(about.case_dims),
         sweep=label_text(about.sweep_dims) * cases.swept,
         warnings=record.warnings,
         notes=[*remarks(record), *(f"{key}: {value}" for key, value in record.attrs.items())],

@@ -16,7 +16,7 @@ from bayes_decisions.inputs.names import LIMIT
 from bayes_decisions.plots.allocation import as_decision
 from bayes_decisions.plots.case_draws import gain_draws, todays_plan
 from bayes_decisions.plots.case_selection import Picked, spaced
-from bayes_decisions.plots.wording import as_typed, brief, label_text
+from bayes_decisions.plots.wording import as_typed, brief, dim_text, label_text
 from bayes_decisions.report.decision_view import basis_view, decision_view, sweep_curve
 from bayes_decisions.report.loss_view import loss_view
 from bayes_decisions.report.told_cases import Cases, Request, setting
@@ -34,7 +34,7 @@ def plan_view(plan: Plan, request: Request) -> View:
     today = fields.get("baseline") if request.baseline is None else todays_plan(plan, request.baseline)
     view.worth = worth_view(cases, points, [None if today is None else _gain(point, request) for point in points])
     view.sweep_curve, view.tallies, view.grid = sweep_curve(cases), [], []
-    view.baseline, view.unpriced, view.item_dims = "", False, label_text(plan.over)
+    view.baseline, view.unpriced, view.item_dims = "", False, dim_text(plan.over, "item")
     view.outside = request.baseline is None and today is not None and not fields["baseline_allowed"].all()
     view.whole = "proven" if fields["proven"].all() else "unproven" if plan.integer else ""
 

@@ -17,7 +17,7 @@ from bayes_decisions.decision.tables import case_index
 from bayes_decisions.inputs.alignment import lay_out
 from bayes_decisions.plots.case_selection import Picked, spaced
 from bayes_decisions.plots.other_amounts import safe_roundings
-from bayes_decisions.plots.wording import alike, as_typed, brief, chance, label_text, rounded, setting_text
+from bayes_decisions.plots.wording import alike, as_typed, brief, chance, dim_text, label_text, rounded, setting_text
 
 #: Up to this many cases are each told in full.
 _FEW = 3
@@ -71,7 +71,7 @@ class Cases:
         dims = [dim for dim in like.dims if dim != without and like.sizes[dim] > 1]
         texts = {dim: label_text(like.get_index(dim)[at[dim]]) for dim in dims}
         texts |= {dim: setting(like, {dim: at[dim]}) for dim in dims if dim in self.result.sweep_dims}
-        return ", ".join(f"{dim} {text}" for dim, text in texts.items())
+        return ", ".join(f"{dim_text([dim])} {text}" for dim, text in texts.items())
 
     def amounts(self, rows: Iterable[int]) -> list[float]:
         """An Optimum's best amounts, rounded."""
