@@ -1,4 +1,4 @@
-"""`optimize_plan` against SciPy's SLSQP by hand on a NumPy loss, from as many starts."""
+"""`optimize_plan` against SciPy's SLSQP by hand on a NumPy loss, from as many starts, in CPU time."""
 
 import time
 import warnings
@@ -17,14 +17,17 @@ PROBLEMS = {
     "20 channels, S-shaped returns": random_budget(s_shaped, 20, 100),
     "20 channels, capped returns": random_budget(capped, 20, 100),
     "100 channels, diminishing returns": random_budget(diminishing, 100, 200),
+    "100 channels, S-shaped returns": random_budget(s_shaped, 100, 100),
+    "100 channels, capped returns": random_budget(capped, 100, 100),
 }
 
 
 def by_hand(problem, starts):
-    """The best feasible plan from the even split and random ones."""
+    """The best feasible plan from the even split and random ones, and how many were tried before time ran out."""
     size, total = problem.posterior.sizes["channel"], problem.total
     top, half = (problem.posterior[name].to_numpy().reshape(-1, size).T.copy() for name in ("top", "half"))
     shares = [np.full(size, 1 / size), *np.random.default_rng(0).dirichlet(np.ones(size), starts - 1)]
+    deadline = time.process_time() + 2 * SECONDS
     ends = [
         scipy.optimize.minimize(
             lambda spend: -problem.response(top, half, spend[:, None]).sum() / top.shape[1],
@@ -34,30 +37,31 @@ def by_hand(problem, starts):
             constraints=scipy.optimize.LinearConstraint(np.ones(size), total, total),
         )
         for share in shares
+        if time.process_time() < deadline
     ]
-    return min((end for end in ends if abs(end.x.sum() / total - 1) < 1e-9), key=lambda end: end.fun).x
+    return min((end for end in ends if abs(end.x.sum() / total - 1) < 1e-9), key=lambda end: end.fun).x, len(ends)
 
 
 def timed(function, *arguments):
-    start = time.perf_counter()
-    return function(*arguments), time.perf_counter() - start
+    start = time.process_time()
+    return function(*arguments), time.process_time() - start
 
 
 def run(names=PROBLEMS) -> list[dict]:
     warnings.simplefilter("ignore", bd.DecisionWarning)
-    our_plan(random_budget(diminishing, 2, 200))
+    our_plan(random_budget(diminishing, 2, 200))  # Imports are not timed.
     rows = []
     for name in names:
         problem = PROBLEMS[name]
         plan, seconds = timed(our_plan, problem)
         starts = record_of(plan).fields["starts"].item()
-        theirs, before = timed(by_hand, problem, starts)
+        (theirs, tried), before = timed(by_hand, problem, starts)
         lead = problem.value(plan.choice) / problem.value(theirs) - 1
         rows.append(
             {
                 "work": f"optimize_plan, {name}, 4,000 draws",
                 "seconds": seconds,
-                "baseline": f"SLSQP by hand from {starts} starts",
+                "baseline": f"SLSQP by hand from {tried} of {starts} starts",
                 "baseline_seconds": before,
                 "target": f"no slower, no worse a plan, under {SECONDS} s",
                 "met": bool(seconds <= min(before, SECONDS) and lead > -1e-9),

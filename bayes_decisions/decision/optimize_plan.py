@@ -105,8 +105,8 @@ def optimize_plan(
     Warns
     -----
     DecisionWarning
-        If the starts end at different local optima, the plan is fitted to the noise of too few draws, the trace has
-        divergences, or weights leave few effective draws.
+        If the starts end at different local optima, the loss is the same for every plan tried, the plan is fitted to
+        the noise of too few draws, the trace has divergences, or weights leave few effective draws.
 
     Examples
     --------
@@ -209,6 +209,11 @@ def _doubts(fields: Fields, problem: Problem) -> list[str]:
             f"The starts disagree{f' in {count_cases(strayed)}' * (strayed.size > 1)}: {worse} of {starts} ended at a "
             "worse local optimum. This plan is the best that was found, but a global optimum is not sure. To search "
             "further, raise starts=."
+        )
+    if (flat := fields["flat"]).any():
+        found.append(
+            f"The {name} was the same for every plan tried{f' in {count_cases(flat)}' * (flat.size > 1)}, so the "
+            "plan is arbitrary. Check that the function reads its action, and that the bounds are in its units."
         )
     if (noisy := fields["overfitted"]).any():
         flattery, excess = (float(fields[key].where(noisy).max()) for key in ("optimism", "excess_chance"))

@@ -2,7 +2,8 @@
 
 Beside a `Plan`'s public fields its record has the ``baseline_risk``, ``baseline_score`` and ``baseline_used``, whether
 the ``baseline_allowed``, the number of ``starts``, how many of them ended at ``other_optima``, whether the plan is
-``proven`` to be the best, and the ``optimism`` of its score, by which it may be ``overfitted``.
+``proven`` to be the best, whether the loss is ``flat``, and the ``optimism`` of its score, by which it may be
+``overfitted``.
 """
 
 from typing import Any

@@ -112,7 +112,7 @@ class _Case:
                 if not np.isfinite(found.best.score):
                     raise UndefinedLossError(found.best.x)
                 stable = stability(found, layout.by_chain(np.arange(layout.n_draws)), advance)
-                prices = shadow_prices(found, feasible, search.seed)[np.argsort(limits.order)]
+                prices = shadow_prices(found, search.seed)[np.argsort(limits.order)]
         except ConflictError as conflict:
             raise self._conflict(conflict, feasible) from None
         except UndefinedLossError as error:
@@ -136,6 +136,7 @@ class _Case:
             "starts": found.starts,
             "other_optima": found.strayed,
             "proven": found.proven,
+            "flat": found.flat,
             "optimism": stable.optimism,
             "excess_chance": stable.excess_chance,
             "overfitted": stable.overfitted,
@@ -171,7 +172,9 @@ class _Case:
         """The limits that a plan does not meet, by the user's own coefficients and functions."""
         limits = self.limits
         used, (low, high) = limits.used(self.place, plan), limits.ends(self.place)
-        slack = 2e-9 * objective.size_of_limits(plan)[np.argsort(limits.order)] + ROUNDING * abs(used)
+        slack = 2 * (objective.tolerance * objective.size_of_limits(plan))[np.argsort(limits.order)] + ROUNDING * abs(
+            used
+        )
         return list(itertools.compress(limits.names, ~((low - slack <= used) & (used <= high + slack))))
 
     @cached_property
@@ -187,8 +190,8 @@ class _Case:
         tight = feasible.tightened()
         if (loose := ~np.isfinite(tight.high - tight.low)).any():
             raise InputError(
-                f"Nothing bounds the plan{self._item(tight.low, loose)[1]}{self.where and ' and' + self.where}, so "
-                "there is no range to search. Give finite bounds, or a total that implies them.",
+                f"The plan has no range to search{self._item(tight.low, loose)[1]}{self.where and ' and' + self.where}"
+                ". Give finite bounds, which may be wide, or a total that implies them.",
                 argument="bounds",
             )
 

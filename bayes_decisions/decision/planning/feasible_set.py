@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint, milp
 
-#: How far a limit may be passed, relative to its size.
-TOLERANCE = 1e-9
+#: How far a limit may be passed, relative to its size. A linear one can be met to within rounding.
+TOLERANCE, LINEAR_TOLERANCE = 1e-9, 1e-13
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,11 @@ class FeasibleSet:
         """Each item's range, which is its unit inside the solvers; 1 where it is fixed or unbounded."""
         width = self.high - self.low
         return np.where(np.isfinite(width) & (width > 0), width, 1.0)
+
+    def near(self, x: np.ndarray, reach: np.ndarray) -> "FeasibleSet":
+        """The part of the set within `reach` of `x`."""
+        reach = np.ceil(reach) if self.integer else reach
+        return replace(self, low=np.maximum(self.low, x - reach), high=np.minimum(self.high, x + reach))
 
     def used(self, x: np.ndarray) -> np.ndarray:
         """The value of each limit."""

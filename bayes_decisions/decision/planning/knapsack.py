@@ -72,7 +72,8 @@ class Knapsack:
         index = np.arange(len(columns))
         # The whole-number columns: which runs are taken, and each item's step.
         whole = sparse.coo_array((np.ones(len(columns)), (run, index)), (run[-1] + 1, len(costs)))
-        if integer:
+        # Rounding does as well for huge steps, whose last digits are under the solver's tolerances.
+        if integer and abs(self.steps[columns]).max() < 1e6:
             steps = sparse.coo_array((self.steps[columns], (self.item[columns], index)), sums.shape)
             whole = sparse.vstack([whole, steps])
         count, ones = whole.shape[0], np.ones(sums.shape[0])

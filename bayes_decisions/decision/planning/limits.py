@@ -129,6 +129,12 @@ def read_bounds(bounds: Any, aligner: Aligner, over: Dims, integer: bool) -> tup
     """The least and the most of each item; whole numbers if only those are open."""
     if not isinstance(bounds, tuple | list) or len(bounds) != 2:
         raise InputError(f"bounds must be a pair (low, high) of numbers or of arrays over the items; got {bounds!r}.")
+    listed = all(isinstance(end, list | tuple) and len(end) == 2 for end in bounds)
+    if listed and (isinstance(bounds, list) or isinstance(bounds[0], tuple)):
+        raise InputError(
+            f"bounds={bounds!r} could be a pair for each item, as in SciPy. Here it is (lows, highs): give a tuple of "
+            "two lists or arrays, as in ([0, 0], [5, 9])."
+        )
     low, high = _read_ends(bounds, ("The lower bound", "The upper bound"), "bounds", aligner, over)
     if integer:
         low, high = low.copy(data=np.ceil(low.data)), high.copy(data=np.floor(high.data))

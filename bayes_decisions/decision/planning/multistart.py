@@ -30,6 +30,8 @@ class Solution:
     """The best plan found, and how the search went."""
 
     objective: Objective
+    #: The plans that were searched, before the limits tightened their bounds.
+    searched: FeasibleSet
     best: Point
     #: Other plans that might win under other draws.
     rivals: list[np.ndarray]
@@ -42,6 +44,8 @@ class Solution:
     proven: bool = False
     #: Whether slopes alone show the plan to be a local optimum.
     smooth: bool = False
+    #: Whether different plans were tried, and all had the same losses.
+    flat: bool = False
 
 
 def solve(
@@ -70,6 +74,27 @@ def solve(
             return not _search(eased, baseline, np.random.default_rng(seed), 4, advance).best.violation
 
         raise ConflictError(_irreducible(len(objective.floor), exists), found.proven, found.best)
+    return _zoomed(objective, found, lambda near, x: _search(near, x, np.random.default_rng(seed), starts, advance))
+
+
+def _zoomed(objective: Objective, found: Solution, search: Callable[[Objective, np.ndarray], Solution]) -> Solution:
+    """Search again in narrower bounds while these are far wider than the plan, as a stand-in for no bound is.
+
+    Starts, tables and differences all take their scale from the bounds, and would pass over a small optimum.
+    """
+    given, whole = objective.feasible, found.objective.feasible
+    reach, latest = whole.high - whole.low, found
+    for _ in range(0 if found.proven else 6):
+        x, searched = latest.best.x, latest.searched
+        size = abs(x).max()
+        fenced = ((x == searched.low) & (x > given.low)) | ((x == searched.high) & (x < given.high))
+        loose = reach > 1e3 * max(size, whole.integer)
+        if not (loose | fenced).any():
+            break
+        reach = np.where(loose | fenced, np.maximum(reach / 1e3, 30 * size), reach)
+        latest = search(replace(objective, feasible=given.near(x, np.where(reach < whole.width, reach, np.inf))), x)
+        if latest.best.x.any() and not latest.best.violation:
+            found = replace(latest, proven=False, flat=found.flat and latest.flat)
     return found
 
 
@@ -94,8 +119,8 @@ def _search(
     starts: int | None,
     advance: Callable[[], None],
 ) -> Solution:
-    objective = replace(objective, feasible=objective.feasible.tightened())
-    feasible = objective.feasible
+    given, feasible = objective.feasible, objective.feasible.tightened()
+    objective = replace(objective, feasible=feasible)
     count = starts or max(4, round(STARTS * objective.effort))
     plans = _starting_plans(feasible, baseline, count, rng)
     objective, stakes = _calibrated(objective, plans)
@@ -103,9 +128,9 @@ def _search(
         ends, proven = _whole_ends(objective, plans, advance)
         best, smooth = objective.at(ends[0].x), False
     else:
-        ends, proven = [], False
+        ends, proven, runs = [], False, (8, 40, 100) if objective.effort == 1 else (8, 40)
         for x in plans:
-            ends.append(_light(descend(objective, objective.at(x), 1e-6, (8, 40, 100)[: 2 + (objective.effort == 1)])))
+            ends.append(_light(descend(objective, objective.at(x), 1e-6, runs, ends)))
             advance()
         ends.sort(key=_rank)
         best, smooth = _finish(objective, ends, advance)
@@ -115,7 +140,9 @@ def _search(
     stake = np.median([_spread(losses - best.losses, objective.share) for losses in stakes] or [0])
     strayed = [] if proven or best.violation else [end for end in ends if _is_other_optimum(objective, end, best, ends)]
     rivals = [end.x for end in (ends[1:50] if feasible.integer else strayed) if not end.violation]
-    return Solution(objective, best, rivals, float(stake), len(plans), len(strayed), proven, smooth)
+    flat = all(np.array_equal(losses, best.losses) for losses in stakes)
+    flat &= bool(stakes) and bool((abs(np.array(plans[:6]) - best.x) > 1e-6 * feasible.width).any())
+    return Solution(objective, given, best, rivals, float(stake), len(plans), len(strayed), proven, smooth, flat)
 
 
 def _starting_plans(

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bayes_decisions.decision.planning.feasible_set import TOLERANCE, FeasibleSet, row_scale
+from bayes_decisions.decision.planning.feasible_set import LINEAR_TOLERANCE, TOLERANCE, FeasibleSet, row_scale
 from bayes_decisions.losses.criteria import ChanceConstraint, Criterion, CVaR, Entropic
 
 #: What a call through xarray costs, as a number of losses computed.
@@ -78,7 +78,7 @@ class Objective:
 
     @cached_property
     def chance(self) -> ChanceConstraint | None:
-        return self.criterion if isinstance(self.criterion, ChanceConstraint) else None
+        return self.criterion if isinstance(self.criterion, ChanceConstraint) and self.criterion.level < 1 else None
 
     @cached_property
     def tail(self) -> float | None:
@@ -113,6 +113,11 @@ class Objective:
         """A chance constraint is aimed at from inside, since a loss just over its limit counts in full."""
         inside = [self.chance.limit - 2 * TOLERANCE * np.ravel(self.sizes)[-1]] if self.chance else []
         return np.r_[self.feasible.ceiling, inside]
+
+    @cached_property
+    def tolerance(self) -> np.ndarray:
+        """How far each limit may be passed, relative to its size."""
+        return np.where(np.arange(len(self.floor)) < len(self.feasible.matrix), LINEAR_TOLERANCE, TOLERANCE)
 
     @cached_property
     def effort(self) -> float:
@@ -150,7 +155,7 @@ class Objective:
         if self.chance and count == len(self.floor):
             limit = self.chance.limit
             excess[-1] *= used[-1] > limit + 4 * np.finfo(float).eps * abs(limit)
-        return np.where(excess <= TOLERANCE, 0, np.where(excess < np.inf, excess, np.inf))
+        return np.where(excess <= self.tolerance[:count], 0, np.where(excess < np.inf, excess, np.inf))
 
     def size_of_limits(self, x: np.ndarray) -> np.ndarray:
         """`sizes`, where that of a linear limit is the sum of its terms' magnitudes at `x`."""

@@ -10,12 +10,13 @@ from bayes_decisions.decision.planning.plan_objective import Objective
 from bayes_decisions.decision.planning.slsqp import descend
 
 
-def shadow_prices(solution: Solution, given: FeasibleSet, seed: int) -> np.ndarray:
-    """The fall in the score for a unit more room in each limit of `given`; NaN where no plan can use it.
+def shadow_prices(solution: Solution, seed: int) -> np.ndarray:
+    """The fall in the score for a unit more room in each limit; NaN where no plan can use it.
 
     The problem is solved again with the limit eased. A solver's multipliers would not do: at a kink, or where limits
     repeat one another, they may be anything between the value of a unit more and that of a unit less.
     """
+    given = solution.searched
     prices = np.zeros(len(given.floor))
     for limit, (floor, ceiling) in enumerate(zip(given.floor, given.ceiling, strict=True)):
         if floor == ceiling:
@@ -35,7 +36,7 @@ def _eased(solution: Solution, given: FeasibleSet, limit: int, side: tuple[int, 
 
 
 def _price(solution: Solution, given: FeasibleSet, limit: int, side: tuple[int, int], seed: int) -> float:
-    """The one-sided derivative, by a step that is longer where the optimum is less exact."""
+    """The one-sided derivative, by steps that shrink until two agree. A long one may pass a bend or a kink."""
     objective, best = solution.objective, solution.best
     size = objective.size_of_limits(best.x)[limit]
     if abs(best.used[limit] - (given.ceiling if side[1] else given.floor)[limit]) > 1e-6 * size:
@@ -47,14 +48,21 @@ def _price(solution: Solution, given: FeasibleSet, limit: int, side: tuple[int, 
         return _whole_price(solution, given, limit, side, seed)
     smooth = solution.smooth and not objective.tail and not objective.chance
     step = 1e-2 if objective.chance else 1e3 * objective.step if smooth else 1e-3
-    eased = _eased(solution, given, limit, side, step * size)
-    eased = replace(eased, feasible=eased.feasible.tightened())
-    point = eased.restore(eased.at(best.x))
-    if smooth:
-        point = descend(eased, point, 1e-14, (30,))
-    if not smooth or point.violation:
-        point, _ = refine(eased, point, min(1, 100 * step))
-    return np.nan if point.violation else (best.score - point.score) / (step * size)
+    slopes: list[float] = []
+    # A quantile of draws is ragged, so under a chance constraint a shorter step would only add noise.
+    for part in step * 0.1 ** np.arange(1 if objective.chance else 4):
+        eased = _eased(solution, given, limit, side, part * size)
+        eased = replace(eased, feasible=eased.feasible.tightened())
+        point = eased.restore(eased.at(best.x))
+        if smooth:
+            point = descend(eased, point, 1e-14, (30,))
+        if not smooth or point.violation:
+            point, _ = refine(eased, point, min(1, 100 * part))
+        if not point.violation:
+            slopes.append((best.score - point.score) / (part * size))
+        if len(slopes) > 1 and abs(slopes[-1] - slopes[-2]) <= 3e-3 * abs(slopes[-1]):
+            break
+    return slopes[np.argmin(abs(np.diff(slopes))) + 1] if len(slopes) > 1 else slopes[0] if slopes else np.nan
 
 
 def _whole_price(solution: Solution, given: FeasibleSet, limit: int, side: tuple[int, int], seed: int) -> float:

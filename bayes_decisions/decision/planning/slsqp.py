@@ -1,6 +1,7 @@
 """Descent from one start by SciPy's SLSQP, in units that the problem sets itself."""
 
 import functools
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.optimize import Bounds, minimize
@@ -31,10 +32,12 @@ class Units:
         self.items = scale * np.sqrt(self.score / np.maximum(size, 1e-6 * self.score / len(size)))
 
 
-def descend(objective: Objective, start: Point, tolerance: float, runs: tuple[int, ...]) -> Point:
+def descend(
+    objective: Objective, start: Point, tolerance: float, runs: tuple[int, ...], known: Sequence[Point] = ()
+) -> Point:
     """A local optimum near `start`, or the best that was reached. SLSQP's own verdict is never read.
 
-    `runs` are the most iterations between two choices of units.
+    `runs` are the most iterations between two choices of units. It stops on coming to one of the `known` ends.
     """
     best = point = start
     for iterations in runs:
@@ -47,6 +50,10 @@ def descend(objective: Objective, start: Point, tolerance: float, runs: tuple[in
         settled = not end.beats(point, tolerance * units.score) or (steps <= 4 and not end.violation)
         point, best = end, end if end.beats(best) else best
         if settled and steps < iterations:
+            break
+        if any(
+            other.beats(best) and (abs(other.x - best.x) < 0.01 * objective.scale(other.x)).all() for other in known
+        ):
             break
     return best
 
@@ -125,7 +132,8 @@ def _sides(
     exact: list[int] = []
     # SLSQP fails on exact limits that repeat one another, such as the row and column totals of a table.
     for row in np.flatnonzero(floor == ceiling):
-        if np.linalg.matrix_rank((rows / size[:, None])[[*exact, row]], tol=1e-6) > len(exact):
+        kept = (rows / size[:, None])[[*exact, row]]
+        if np.linalg.matrix_rank(kept, tol=1e-6) > len(exact) if exact else abs(kept).max() > 1e-6:
             exact.append(row)
     equal = np.array(exact, dtype=int)
     lower, upper = (np.flatnonzero(np.isfinite(end) & (floor < ceiling)) for end in (floor, ceiling))

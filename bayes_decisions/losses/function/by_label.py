@@ -7,6 +7,7 @@ many.
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from bayes_decisions.losses.function.symbolic_array import OF_FIRST
@@ -25,6 +26,7 @@ class ByLabel(xr.DataArray):
         return float(self.data)
 
     def __array_ufunc__(self, *arguments: Any, **options: Any) -> Any:
+        _check_order(self, arguments)
         return by_label(super().__array_ufunc__(*arguments, **options))
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
@@ -49,6 +51,22 @@ class ByLabel(xr.DataArray):
         return function(*arguments, **options)
 
 
+def _check_order(array: xr.DataArray, others: Any) -> None:
+    """Refuse a Series that has the array's labels in another order, since xarray would match it by position."""
+    for series in (other for other in others if isinstance(other, pd.Series)):
+        for dim, index in array.indexes.items():
+            if not index.equals(series.index) and set(index) == set(series.index):
+                raise xr.AlignmentError(f"a Series has the labels of {dim!r} in another order.")
+
+
+def _forward(name: str) -> Any:
+    def operation(self: ByLabel, other: Any) -> Any:
+        _check_order(self, [other])
+        return getattr(xr.DataArray, f"__{name}__")(self, other)
+
+    return operation
+
+
 def _reflected(name: str) -> Any:
     def operation(self: ByLabel, other: Any) -> Any:
         if isinstance(other, xr.DataArray):
@@ -61,6 +79,8 @@ def _reflected(name: str) -> Any:
 # Python asks a subclass's own reflected operator first, so a plain DataArray on the left gives a ByLabel.
 for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor"):
     setattr(ByLabel, f"__r{_name}__", _reflected(_name))
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lt", "le", "gt", "ge"):
+    setattr(ByLabel, f"__{_name}__", _forward(_name))
 
 
 class ByLabelSet(xr.Dataset):
@@ -94,4 +114,6 @@ def _plain(value: Any) -> Any:
 
 
 def _applied(function: Any, *arguments: Any) -> Any:
+    for array in (argument for argument in arguments if isinstance(argument, xr.DataArray)):
+        _check_order(array, arguments)
     return by_label(xr.apply_ufunc(function, *arguments, join="exact"))

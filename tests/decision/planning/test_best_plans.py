@@ -184,7 +184,9 @@ def test_entropic_risk_of_normal_returns_is_mean_variance():
 @any_optima
 def test_a_chance_constraint_holds_at_little_regret():
     returns = np.random.default_rng(0).normal([0.02, 0.06, 0.12], [0.01, 0.08, 0.2], (1000, 3))
-    plan = plan_for(returns, utility=np.multiply, bounds=(0, 1), total=1, criterion=bd.ChanceConstraint(0.03, 0.05))
+    plan = plan_for(
+        returns, utility=np.multiply, bounds=(0, 1), total=1, criterion=bd.ChanceConstraint(0.03, 0.05), starts=4
+    )
     grid = np.array([(a, b, 100 - a - b) for a in range(101) for b in range(101 - a)]) / 100
     losses = -grid @ returns.T
     assert (-returns @ plan.choice.values > 0.03).mean() == pytest.approx(plan.prob_exceed.item())
@@ -229,3 +231,43 @@ def test_a_seed_repeats_exactly():
     draws = np.random.default_rng(0).lognormal(0, 0.3, (200, 4))
     first, second = (plan_for(draws, utility=lambda n, x: np.log1p(x / n), bounds=(0, 9), total=9) for _ in range(2))
     xr.testing.assert_identical(first.to_dataset(), second.to_dataset())
+
+
+@any_optima
+@pytest.mark.parametrize(("wide", "integer"), [(1e6, False), (1e15, False), (1e9, True)])
+def test_wide_bounds_hide_no_small_optimum(wide, integer, capfd):
+    def profit(top, x):
+        return top * x**3 / (x**3 + 1000) - x
+
+    top, grid = np.array([30, 40, 3]), np.arange(0, 40, 1 if integer else 1e-4)[:, None]
+    plan = plan_for(top, utility=profit, bounds=(0, wide), integer=integer, starts=3)
+    assert plan.expected_utility == pytest.approx(profit(top, grid).max(axis=0).sum())
+    near = plan_for([1, 4, -6], lambda y, x: (y - x) ** 2, bounds=(-wide, wide), integer=integer, starts=3)
+    np.testing.assert_allclose(near.choice, [1, 4, -6], atol=1e-5)
+    assert not capfd.readouterr().out
+
+
+@any_optima
+def test_a_limit_on_large_amounts_is_not_passed_by_a_few_units():
+    limits = {"money": bd.Limit([3e9, 4e9 + 1, 5e9 + 3], high=9e9)}
+    plan = plan_for([3, 4, 5], utility=np.multiply, bounds=(0, 1), integer=True, limits=limits)
+    assert plan.choice.values.tolist() == [1, 0, 1]
+    limits = {"a": bd.Limit([1, -1], low=6), "b": bd.Limit([1, -1], high=5)}
+    with pytest.raises(bd.InputError, match=r"'a' \(at least 6\) and 'b' \(at most 5\) together"):
+        plan_for([1, 2], utility=np.multiply, bounds=(0, 1e9), limits=limits)
+
+
+def test_a_shadow_price_is_the_slope_at_the_plan_however_near_the_next_bend():
+    # Each of four items is 1 short, so a unit more, shared among them, saves 4 × 2 × 1/4.
+    plan = plan_for(1e6 + np.array([1, 4, 6, 3]), lambda y, x: (y - x) ** 2, bounds=(0, 2e6), total=4e6 + 10)
+    assert plan.shadow_price == pytest.approx(2, rel=0.02)
+
+
+def test_a_chance_of_one_limits_nothing():
+    plan = plan_for([[1, 2], [3, 1]], np.multiply, bounds=(0, 1), total=1, criterion=bd.ChanceConstraint(-99, 1))
+    np.testing.assert_allclose(plan.choice, [0, 1], atol=1e-9)
+
+
+def test_a_loss_that_no_plan_changes_is_warned_of():
+    with pytest.warns(bd.DecisionWarning, match="same for every plan tried"):
+        plan_for([1, 4], utility=lambda half, x: np.tanh(x / half), bounds=(1e3, 1e6), total=1e6)

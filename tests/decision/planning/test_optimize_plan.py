@@ -13,6 +13,7 @@ CHANNELS = ["tv", "radio", "web"]
 TOP = xr.DataArray([[2.0, 1.0, 3.0], [4.0, 1.0, 1.0]], {"channel": CHANNELS}, ["draw", "channel"], name="top")
 #: The most of the sum of a log(x), for a given total, shares it out in proportion to a.
 SHARES = np.array([3, 1, 2]) / 6
+REVERSED = pd.Series([1, 2, 3], CHANNELS[::-1])
 
 
 def returns(top, spend):
@@ -197,8 +198,13 @@ def test_only_the_limits_in_conflict_are_named():
         ({"bounds": ([0, 5, 0], 4)}, "no room at channel='radio': its low end is 5, and its high end 4"),
         ({"bounds": (1, [4, np.nan, 4])}, "upper bound is NaN at channel='radio'"),
         ({"bounds": (0.2, [4, 0.8, 9]), "integer": True}, "no whole number at channel='radio'"),
-        ({"bounds": (1, None), "total": None}, "Nothing bounds the plan at channel='tv'"),
+        ({"bounds": (1, None), "total": None}, "no range to search at channel='tv'"),
         ({"bounds": 5}, "must be a pair"),
+        ({"draws": TOP[:, :2], "bounds": [(1, 5), (2, 9)]}, "a pair for each item, as in SciPy"),
+        ({"utility": lambda t, x: returns(t, x) * REVERSED}, "Series has the labels of 'channel' in another order"),
+        ({"utility": lambda t, x: t * np.minimum(x, REVERSED)}, "Series has the labels"),
+        ({"utility": lambda t, x: np.where(t > 1, x, REVERSED)}, "Series has the labels"),
+        ({"limits": {"a": bd.Limit(lambda x: (x * REVERSED).sum(), high=20)}}, "Series has the labels"),
         ({"total": 100}, r"'total' \(exactly 100\).*bounds allow it from 0.3 to 60"),
         ({"total": 7.5, "integer": True}, "No plan of whole numbers meets 'total'"),
         ({"total": [6, 9, 12]}, "sweep_dims='budget'"),
