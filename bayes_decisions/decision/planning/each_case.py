@@ -89,7 +89,9 @@ class _Case:
 
     def terms(self, plan: np.ndarray) -> np.ndarray:
         """The losses (term, outcome) of a plan."""
-        values = self.function(plan[None])[0]
+        return self._as_losses(self.function(plan[None])[0])
+
+    def _as_losses(self, values: np.ndarray) -> np.ndarray:
         if values.shape[1:] != self.chances.shape:
             values = np.broadcast_to(values, (len(values), *self.chances.shape))
         values = values.reshape(len(values), -1).astype(float, copy=False)
@@ -104,7 +106,9 @@ class _Case:
         if baseline is not None and not np.isfinite(self.terms(baseline)).all():
             raise self._undefined(baseline, "the baseline", "baseline")
         nodes = self.losses.replicates.count(layout) if self.losses.rows else 1
-        loss = PlanLoss(self.terms, self.losses.separable, nodes)
+        quick = self.losses.moves(self.draws.block)
+        moves = quick and (lambda plans: self._as_losses(quick(plans)[0]))
+        loss = PlanLoss(self.terms, self.losses.separable, nodes, moves)
         objective = Objective(loss, (self.chances * self.weights).ravel(), search.rules.criterion, feasible)
         try:
             with np.errstate(all="ignore"):

@@ -33,6 +33,8 @@ class PlanLoss:
     separable: bool = False
     #: How many values are averaged for each entry of `terms`.
     nodes: int = 1
+    #: From two plans to the losses (item, outcome) when each item alone takes the second's value, if that is quick.
+    moves: Callable[[np.ndarray], np.ndarray] | None = None
 
 
 @dataclass(frozen=True)
@@ -124,10 +126,12 @@ class Objective:
         """From 0.2 to 1: how much of the full search is made, given the work in one gradient."""
         size = len(self.feasible.low)
         work = size * len(self.share) * self.loss.nodes
-        if not self.loss.separable:
+        if not self.loss.separable and not self.loss.moves:
             work = size * (work + _CALL)
         elif self.feasible.integer and not self.exact_tables:
             work *= 50
+        elif self.loss.moves or self.chance:
+            work *= 25
         return float(np.clip(4e6 / (work + (self.feasible.functions is not None) * size * _CALL / 4), 0.2, 1))
 
     def at(self, x: np.ndarray) -> Point:
@@ -214,6 +218,9 @@ class Objective:
         """The change in the losses (item, outcome) when one item at a time moves to its entry of `values`."""
         if self.loss.separable:
             return self.loss.terms(values) - point.terms
+        # An infinite term leaves a NaN where it is taken out of its sum.
+        if self.loss.moves and not np.isnan(losses := self.loss.moves(np.stack([point.x, values]))).any():
+            return np.where((values == point.x)[:, None], 0, losses - point.losses)
         changes = np.zeros((len(values), len(self.share)))
         for item in np.flatnonzero(values != point.x):
             changes[item] = self.loss.terms(moved(point.x, item, values[item])).sum(axis=0) - point.losses

@@ -1,5 +1,6 @@
 """What a record shows of a function of a plan: that it is affine, or a sum of terms that each read one item."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Collection, Hashable, Mapping
@@ -121,6 +122,32 @@ def split(total: Node, sizes: Mapping[Hashable, int], inputs: Collection[str]) -
     order = np.arange(math.prod(sizes.values())).reshape([sizes[dim] for dim in found.undone])
     order = order.transpose([found.undone.index(dim) for dim in sizes]).ravel()
     return _each(partial(np.take, indices=order, axis=-3), found.node)
+
+
+def one_at_a_time(total: Node, sizes: Mapping[Hashable, int], action: str) -> Node:
+    """A `total` when each item in turn moves from one plan to another, at the cost of two plans in all.
+
+    The two plans come on the case axis of an `Expression`, and the items go on its trial axis. Raises `NotRecorded`
+    unless the total reads the action through sums over the items alone, as the logarithm of all sales does.
+    """
+
+    @functools.cache
+    def visit(node: Node) -> Node:
+        if not node.reads_action:
+            return node
+        if node.function is None:
+            raise NotRecorded
+        if node.dtype == np.float64:
+            with contextlib.suppress(NotRecorded):
+                return _each(_swap_terms, split(node, sizes, [action]))
+        return replace(node, operands=tuple(map(visit, node.operands)))
+
+    return visit(total)
+
+
+def _swap_terms(terms: np.ndarray) -> np.ndarray:
+    old, new = np.split(terms, 2, axis=-4)
+    return old.sum(axis=-3, keepdims=True) + (new - old)
 
 
 def _operation(node: Node) -> Any:

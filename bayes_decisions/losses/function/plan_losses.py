@@ -21,7 +21,7 @@ from bayes_decisions.losses.function.called import CalledLosses
 from bayes_decisions.losses.function.calling import KEEP_LABELS, THE_ACTION, Function, as_losses
 from bayes_decisions.losses.function.choose_form import function_losses
 from bayes_decisions.losses.function.expression import Expression, Step
-from bayes_decisions.losses.function.linearity import split, without_skipping
+from bayes_decisions.losses.function.linearity import one_at_a_time, split, without_skipping
 from bayes_decisions.losses.function.recorded import RecordedLosses, record
 from bayes_decisions.losses.function.symbolic_array import NotRecorded, Symbolic
 from bayes_decisions.losses.protocol import Cases, Losses, of_action
@@ -34,12 +34,14 @@ Terms = Callable[[np.ndarray], np.ndarray]
 class PlanFunction(Function):
     """A function whose action runs along the dims `over`. Any of them that is left in its result is summed.
 
-    While it is recorded, it may be asked for its terms along the dims `split_dims`, in the inputs `split_inputs`.
+    While it is recorded, it may be asked for its terms along the dims `split_dims`, in the inputs `split_inputs`; or,
+    with `moves`, for its totals when one item at a time moves.
     """
 
     over: tuple[Hashable, ...]
     split_dims: tuple[Hashable, ...] = ()
     split_inputs: frozenset[str] = frozenset()
+    moves: bool = False
 
     def align(self, result: xr.DataArray, action: Any, aligner: Aligner) -> xr.Variable:
         if left := [dim for dim in self.over if dim in result.dims]:
@@ -48,8 +50,8 @@ class PlanFunction(Function):
         if not isinstance(total.data, Symbolic):
             return total
         node = without_skipping(total.data.node)
-        if self.split_dims:
-            node = split(node, {dim: aligner.layout.sizes[dim] for dim in self.split_dims}, self.split_inputs)
+        if sizes := {dim: aligner.layout.sizes[dim] for dim in self.split_dims}:
+            node = one_at_a_time(node, sizes, THE_ACTION) if self.moves else split(node, sizes, self.split_inputs)
         return xr.Variable(total.dims, Symbolic(node))
 
 
@@ -68,6 +70,10 @@ class PlanLosses(Losses):
     def terms(self, block: Block) -> Terms:
         """The function, in the user's sign, for the cases of a block."""
         raise NotImplementedError
+
+    def moves(self, block: Block) -> Terms | None:
+        """For one case and two plans, a quick way to the totals when each item alone takes the second's value."""
+        return None
 
     def chances(self, block: Block) -> np.ndarray:
         """The chances (case, replicate, draw) of the outcomes that `terms` has."""
@@ -89,6 +95,10 @@ class RecordedPlanLosses(PlanLosses, RecordedLosses):
     """A recorded function. `expression` has its terms on the trial axis, or else its total."""
 
     expression: Expression
+    of_moves: Expression | None = None
+
+    def moves(self, block: Block) -> Terms | None:
+        return self.of_moves and replace(self, expression=self.of_moves).terms(block)
 
     def terms(self, block: Block) -> Terms:
         leaves = self.expression.leaves
@@ -169,7 +179,11 @@ def plan_losses(function: PlanFunction, examples: xr.Variable, aligner: Aligner,
             return RecordedPlanLosses(**vars(found), over=over, expression=terms, **by)  # type: ignore[arg-type]
     if rows:
         raise needs_joint_samples(f"The {function.name} joins the outcomes along", rows)
-    return RecordedPlanLosses(**vars(found), over=over, expression=found.expressions[0])
+    moves = None
+    with contextlib.suppress(NotRecorded):
+        asked = replace(function, split_dims=over, moves=True)
+        (moves,) = record(asked, [action], Aligner(aligner.layout), replicates).expressions
+    return RecordedPlanLosses(**vars(found), over=over, expression=found.expressions[0], of_moves=moves)
 
 
 def needs_joint_samples(cause: str, rows: tuple[Hashable, ...]) -> InputError:

@@ -154,6 +154,28 @@ def test_terms_add_up_to_the_function_and_read_one_item_each(loss, separable):
         assert np.flatnonzero((terms(x[None] + step) != terms(x[None])).any(axis=(0, 2, 3))).tolist() == [item]
 
 
+@pytest.mark.parametrize(
+    ("loss", "quick"),
+    [
+        (lambda y, x: np.log((y * np.sqrt(x)).sum(["a", "b"])), True),
+        (lambda y, x: (y - x).sum("b").mean("a") ** 2 / x.sum() + (x**2).sum(), True),
+        (lambda y, x: np.exp((x * xr.DataArray([1, 2], dims="week") / y).sum(["a", "b"])).max("week"), True),
+        (lambda y, x: y * x.sum() ** 2, True),
+        (lambda y, x: (y - x).sum("a") ** 2, False),
+        (lambda y, x: y * x / x.sum(), False),
+    ],
+)
+def test_a_function_of_sums_moves_every_item_in_one_pass(loss, quick):
+    plan = bd.optimize_plan(GRID, loss, over=["a", "b"], bounds=(2, 2))
+    draws, (old, new) = problem_of(plan, "this test").load(), np.random.default_rng(0).random((2, 6))
+    moves = draws.problem.losses.moves(draws.block)
+    assert (moves is not None) == quick
+    if quick:
+        plans = xr.DataArray(np.where(np.eye(6), new, old).reshape(6, 3, 2), dims=["moved", "a", "b"])
+        direct = [loss(GRID, x).transpose("draw", ...).values.reshape(2, -1).sum(axis=1) for x in plans]
+        np.testing.assert_allclose(moves(np.stack([old, new]))[0, :, 0], direct)
+
+
 def nodes():
     """Demands of 0, 1 or 2, with each shop's own chances."""
     chances = xr.DataArray([[[0.1, 0.2, 0.7], [0.2, 0.6, 0.2]]], dims=["draw", "shop", "replicate"])
