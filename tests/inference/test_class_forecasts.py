@@ -1,6 +1,7 @@
 """Class probabilities and simulated rows, where the rows depend on one another."""
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
@@ -38,6 +39,19 @@ def test_the_next_classes_of_a_latent_walk(chunks):
     score = idata.level.isel(level_dim_0=-1, drop=True) / np.sqrt(1 + 0.64 * STEPS)
     assert found.dims == ("chain", "draw", "t", "state")
     assert_close(found.sel(state="wet", drop=True), special.ndtr(score), atol=0.01)
+
+
+def test_a_walk_continues_by_the_index_of_a_table():
+    with pm.Model() as model:
+        level = pm.GaussianRandomWalk("level", 0, 0.8, init_dist=pm.Normal.dist(), shape=T)
+        pm.Bernoulli("y", pm.math.invprobit(level + X), observed=LABELS)
+    idata, days = around(4, level=np.ones(T)), pd.date_range("2024", periods=T + 3)
+    old, new = pd.DataFrame({"x": X}, days[:T]), pd.DataFrame({"x": -2.0}, days[T:])
+    found = probability(model, idata, "y", new, training=old).drop_vars("obs").rename(obs="t")
+    score = (idata.level.isel(level_dim_0=-1, drop=True) - 2) / np.sqrt(1 + 0.64 * STEPS)
+    assert_close(found.isel(state=1, drop=True), special.ndtr(score), atol=0.01)
+    with pytest.raises(bd.ModelError, match="'level' is a random walk"):
+        probability(model, idata, "y", new[1:], training=old)
 
 
 def test_a_class_added_after_a_gaussian_process():

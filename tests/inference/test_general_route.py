@@ -242,6 +242,27 @@ def test_samples_of_unequal_size_get_the_same_new_rows(dims, covariate):
     assert predict(model, idata, ["placebo", "drug"]).placebo.shape[-1] == 5
 
 
+def test_a_listed_target_never_keeps_its_training_rows_beside_new_ones():
+    old, new = pd.DataFrame({"x": X, "cost": SERIES, "claimed": X > 0}), pd.DataFrame({"x": [1.0, 2.0]})
+    with pm.Model() as model:
+        b = pm.Normal("b")
+        pm.Bernoulli("claimed", logit_p=b * X, observed=X > 0)
+        pm.Normal("cost", b * X[X > 0], observed=SERIES[X > 0])
+    with pytest.raises(bd.ModelError, match="'cost' was observed on other rows"):
+        predict(model, {"b": 3.0}, ["claimed", "cost"], new, training=old)
+    np.testing.assert_allclose(expect(predict(model, {"b": 3.0}, "cost", new, training=old)), [3, 6])
+
+
+@pytest.mark.parametrize("targets", [["y", "slopes"], ["slopes", "y"]])
+def test_coefficients_that_are_as_many_as_the_rows(targets):
+    with pm.Model() as model:
+        slopes = pm.Deterministic("slopes", 2 * pm.Normal("z", shape=T))
+        pm.Normal("y", pm.Data("X", np.outer(SERIES, X)) @ slopes, 1e-9, observed=SERIES)
+    pred = predict(model, {"z": X}, targets, {"X": np.eye(T)[[4, 1]]}, replicates=2).isel(replicate=0)
+    np.testing.assert_allclose(pred.slopes, 2 * X)
+    np.testing.assert_allclose(pred.y, 2 * X[[4, 1]], atol=1e-6)
+
+
 def test_the_training_covariates_carry_over_into_the_next_rows():
     pred = predict(carry_over(), {"b": 2.0}, "mu", {"x": [0.0, 0.0, 0.0]}, coords={"t": range(T, T + 3)})
     assert_close(expect(pred), 2 * (X[::-1] @ 0.5 ** np.arange(T)) * 0.5**STEPS)

@@ -8,8 +8,10 @@ import pytensor.tensor as pt
 import xarray as xr
 
 from bayes_decisions.errors import ModelError
+from bayes_decisions.inference.general.continuation import has_order
 from bayes_decisions.inference.general.forward_graph import asked_for
 from bayes_decisions.inference.general.general_route import sample_targets
+from bayes_decisions.inference.general.linked_rows import separate
 from bayes_decisions.inference.general.network import Network
 from bayes_decisions.inference.general.row_plan import continues_series
 from bayes_decisions.inference.model.copying import copy_model
@@ -32,7 +34,10 @@ def is_forecast(network: Network, target: str) -> bool:
 def needs_draws(network: Network, target: str, data: NewData, coords: Any) -> bool:
     """Whether something must be drawn before `target`: the next steps of a series, or a variable added later."""
     added = asked_for(network, [target]).difference(network.informed)
-    return not added.isdisjoint(network.above([target])) or continues_series(network, [target], data, coords)
+    if not added.isdisjoint(network.above([target])) or continues_series(network, [target], data, coords):
+        return True
+    has_new_rows = target in network.observed and bool(network.shape(target)) and not data.keeps_parameters
+    return has_new_rows and has_order([network.variables[target]]) and separate(network, [target]) is None
 
 
 def forecast_classes(

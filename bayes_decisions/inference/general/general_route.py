@@ -202,6 +202,7 @@ def _layout(plan: RowPlan, name: str, shape: tuple[int, ...], others: Mapping[st
             if dim is None and not axis:
                 fits = [own for own, index in plan.labels.items() if len(index) == size and own == plan.dim]
                 taken = {len(layout.labels[OBS]) for layout in others.values() if OBS in layout.labels}
+                taken |= {len(plan.rows.labels)} if plan.rows and plan.rows.dim == OBS else set()
                 dim = next(iter(fits), OBS if taken <= {size} else None)
             dim = dim or f"{name}_dim_{axis}"
             options = (plan.labels.get(dim), network.labels(dim))

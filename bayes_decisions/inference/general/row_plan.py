@@ -66,10 +66,17 @@ class RowPlan:
         is_fitted = name in self.network.free and name in self.network.informed
         if self.separable is not None and (is_fitted or self.separable.reads(name)):
             axis = self.separable.row_axis(name)
+        elif self.separable is not None and self._is_formula_without_rows(name):
+            axis = None
         else:
             shape = self.network.shape(name)
             axis = next((at for at, dim in enumerate(dims) if dim is None and shape[at] == rows.fitted), None)
         return None if axis is None else (axis, rows)
+
+    def _is_formula_without_rows(self, name: str) -> bool:
+        """Whether `name` is computed from variables that keep their shapes, so that any equal length is chance."""
+        parents = self.network.parents[name]
+        return name not in self.network.random and bool(parents) and not any(map(self.growth, parents))
 
     def shape(self, name: str) -> tuple[int, ...]:
         """The shape of a variable that was fitted or is given, with its past and its new places."""
@@ -145,6 +152,12 @@ def plan_rows(network: Network, targets: Sequence[str], data: NewData, coords: A
     _plan_other_dims(plan, targets, {name: own for name, own in asked.items() if not observed or name != dim})
     for name in needed.intersection(given).difference(plan.values):
         _read_other(plan, name, given[name], targets, dim, data.index)
+    apart = [name for name in targets if name in network.observed and network.shape(name) and not plan.growth(name)]
+    if plan.rows is not None and apart:
+        raise ModelError(
+            f"{apart[0]!r} was observed on other rows than {anchor!r}, so the two cannot get the same new rows. "
+            "Predict each with a predict_outcomes call and a random_seed of its own."
+        )
     return plan
 
 

@@ -224,7 +224,8 @@ def check_effect(graph: ModelGraph, programs: Sequence[Program], actions: list[s
             what = "a plain array" if copy.startswith("<") else repr(copy)
             raise ModelError(
                 f"{graph.target!r} depends on {what}, which repeats {name!r} or is computed from it, and "
-                f"would stay as it is when an action changes {name!r}. Compute it in the model from {name!r}."
+                f"would stay as it is when an action changes {name!r}. Compute it in the model from {name!r}. If "
+                "they agree only by chance, leave out actions= and give data a row for each value."
             )
         _warn_of_flags(graph, programs, name, changed)
     for name in actions:
