@@ -52,7 +52,7 @@ def main():
         plan, success = their_plan(problem)
         ours, theirs = problem.value(our_plan(problem).choice), problem.value(plan)
         verdict = "success" if success else "failure"
-        print(f"| {name} | {ours:,.6g} | {theirs:,.6g} | {1 - theirs / ours:.2%} | {verdict} |", flush=True)
+        print(f"| {name} | {ours:,.6g} | {theirs:,.6g} | {1 - theirs / ours:z.2%} | {verdict} |", flush=True)
 
 
 if __name__ == "__main__":
