@@ -155,15 +155,15 @@ class _Case:
         before, after = ((losses.reshape(self.chances.shape) * self.chances).sum(axis=0) for losses in (old, new))
         gain = np.where(abs(before - after) <= ROUNDING * abs(before), 0, before - after)
         drawn, chance = bool(self.draws.layout.sample_dims), objective.chance
-        allowed = (given.low <= baseline).all() and (baseline <= given.high).all()
-        allowed &= not given.integer or (baseline == baseline.round()).all()
-        allowed &= chance is None or objective.quantile(old, chance.level) <= chance.limit
+        allowed = np.array_equal(baseline, baseline.clip(given.low, given.high))
+        allowed &= not given.integer or np.array_equal(baseline, baseline.round())
+        allowed &= chance is None or bool(objective.quantile(old, chance.level) <= chance.limit)
         return {
             "baseline": baseline,
             "baseline_risk": before @ self.weights,
             "baseline_score": objective.score(old),
             "baseline_used": self.limits.used(self.place, baseline),
-            "baseline_allowed": bool(allowed) and not self._broken(baseline, objective),
+            "baseline_allowed": allowed and not self._broken(baseline, objective),
             "gain": gain @ self.weights,
             "gain_mcse": self.draws.mcse(gain[None])[0] if drawn else np.nan,
             "gain_interval": self.search.rules.interval.of(gain[None], self.draws.weights)[0]
@@ -176,9 +176,8 @@ class _Case:
         """The limits that a plan does not meet, by the user's own coefficients and functions."""
         limits = self.limits
         used, (low, high) = limits.used(self.place, plan), limits.ends(self.place)
-        slack = 2 * (objective.tolerance * objective.size_of_limits(plan))[np.argsort(limits.order)] + ROUNDING * abs(
-            used
-        )
+        tolerance = (objective.tolerance * objective.size_of_limits(plan))[np.argsort(limits.order)]
+        slack = 2 * tolerance + ROUNDING * abs(used)
         return list(itertools.compress(limits.names, ~((low - slack <= used) & (used <= high + slack))))
 
     @cached_property
@@ -239,6 +238,6 @@ class _Case:
         action = CaseArray("plan", xr.Variable(over, plan.reshape(layout.shape(over))))
         with contextlib.suppress(Exception):  # It may need all the cases, and then the message does without.
             result = function(action, 0, layout, lambda array: array.variable.to_numpy().copy())
-            bad = (~np.isfinite(result)).any([dim for dim in result.dims if dim not in over])
+            bad = (result.isnull() | (abs(result) == np.inf)).any([dim for dim in result.dims if dim not in over])
             return first_bad(bad, bad)[1] if bad.any() else ""
         return ""

@@ -86,7 +86,7 @@ def _zoomed(objective: Objective, found: Solution, search: Callable[[Objective, 
     reach, latest = whole.high - whole.low, found
     for _ in range(0 if found.proven else 6):
         x, searched = latest.best.x, latest.searched
-        size = abs(x).max()
+        size = float(abs(x).max())
         fenced = ((x == searched.low) & (x > given.low)) | ((x == searched.high) & (x < given.high))
         loose = reach > 1e3 * max(size, whole.integer)
         if not (loose | fenced).any():

@@ -222,7 +222,7 @@ class Objective:
         if self.loss.moves and not np.isnan(losses := self.loss.moves(np.stack([point.x, values]))).any():
             return np.where((values == point.x)[:, None], 0, losses - point.losses)
         changes = np.zeros((len(values), len(self.share)))
-        for item in np.flatnonzero(values != point.x):
+        for item in np.flatnonzero(values != point.x).tolist():
             changes[item] = self.loss.terms(moved(point.x, item, values[item])).sum(axis=0) - point.losses
         return changes
 
@@ -233,7 +233,7 @@ class Objective:
         changes[: len(matrix)] = matrix * (values - point.x)
         if functions is not None:
             now = point.used[len(matrix) : len(changes)]
-            for item in np.flatnonzero(values != point.x):
+            for item in np.flatnonzero(values != point.x).tolist():
                 changes[len(matrix) :, item] = functions(moved(point.x, item, values[item])) - now
         return changes
 
@@ -254,7 +254,7 @@ class Objective:
     def _near_quantile(self, point: Point) -> np.ndarray:
         """The outcomes whose slopes are averaged for that of the quantile, which alone would be noise."""
         distance = np.where(self.share > 0, abs(point.losses - point.used[-1]), np.inf)
-        beyond = np.count_nonzero(self.share[point.losses > point.used[-1]])
+        beyond = int(np.count_nonzero(self.share[point.losses > point.used[-1]]))
         count = max(1, min(beyond // 2, math.isqrt(len(distance))))
         return np.argpartition(distance, count - 1)[:count]
 

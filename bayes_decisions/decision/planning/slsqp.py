@@ -131,7 +131,7 @@ def _sides(
     """The limits as SLSQP takes them: a kind, and the rows, factors and ends of ``factor * (used - end)``."""
     exact: list[int] = []
     # SLSQP fails on exact limits that repeat one another, such as the row and column totals of a table.
-    for row in np.flatnonzero(floor == ceiling):
+    for row in np.flatnonzero(floor == ceiling).tolist():
         kept = (rows / size[:, None])[[*exact, row]]
         if np.linalg.matrix_rank(kept, tol=1e-6) > len(exact) if exact else abs(kept).max() > 1e-6:
             exact.append(row)

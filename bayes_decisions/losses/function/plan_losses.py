@@ -98,7 +98,7 @@ class RecordedPlanLosses(PlanLosses, RecordedLosses):
     of_moves: Expression | None = None
 
     def moves(self, block: Block) -> Terms | None:
-        return self.of_moves and replace(self, expression=self.of_moves).terms(block)
+        return None if self.of_moves is None else replace(self, expression=self.of_moves).terms(block)
 
     def terms(self, block: Block) -> Terms:
         leaves = self.expression.leaves
