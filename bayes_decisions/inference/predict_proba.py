@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayes_decisions.errors import ModelError, listing, warn
+from bayes_decisions.errors import InputError, ModelError, listing, warn
 from bayes_decisions.inference.adapters.bambi_model import BambiTwin, is_bambi
 from bayes_decisions.inference.adapters.bart_model import without_bart
 from bayes_decisions.inference.general.class_forecasts import forecast_classes, is_forecast, needs_draws
@@ -132,6 +132,11 @@ def predict_proba(
     model, posterior = without_bart(model, idata, keeps_rows=data is None)
     call = prepare(model, [target], data, training=training, same_rows=same_rows, coords=coords)
     (target,), network = call.targets, Network(call.model, posterior)
+    if target in network.free and np.dtype(network.variables[target].dtype).kind == "f":
+        raise InputError(
+            f"{target!r} is a continuous unknown, which has no classes. The target must name an observed variable or "
+            "an unobserved class. For a number, use predict_outcomes."
+        )
     forwards = tests is None and is_forecast(network, target)
     if not (forwards and needs_draws(network, target, call.data, coords)):
         try:

@@ -118,6 +118,7 @@ def test_states(states, labels):
     ("change", "match"),
     [
         ({"target": "Y"}, "observed variables are .*Did you mean 'y'"),
+        ({"target": "mu"}, "'mu' is a continuous unknown.*use predict_outcomes"),
         ({"model": TRACE}, "must be a pm.Model"),
         ({"data": NEW}, "must map names"),
         ({"data": DATA | {"zz": NEW_Z}}, "names 'zz'.*Did you mean 'z'"),

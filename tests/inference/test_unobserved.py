@@ -105,5 +105,5 @@ def test_a_class_that_informs_a_parameter_is_not_inferred_without_it():
 
 
 def test_a_continuous_parameter_has_no_classes():
-    with pytest.raises(bd.ModelError):
+    with pytest.raises(bd.InputError, match="use predict_outcomes"):
         bd.predict_proba(clusters(), posterior(share=SHARE, m=M, cluster=Z), "m")

@@ -191,4 +191,4 @@ def test_bad_options(report, tmp_path, options, message):
 @pytest.mark.parametrize(("dim", "word"), [("obs", "case"), ("__obs__", "case"), ("y_dim_0", "case"), ("job", "job")])
 def test_a_dim_that_a_library_named_is_called_a_case(report, dim, word):
     losses = xr.DataArray(np.tile([[1.0, 2], [4, 3]], (10, 1, 1)), {"action": ["a", "b"]}, ("draw", dim, "action"))
-    assert f"4 EUR in total, or 2 EUR per {word}" in report(bd.decide(loss=losses), unit="EUR").text("recommendation")
+    assert f"For {word} 0: choose a." in report(bd.decide(loss=losses), unit="EUR").text("recommendation")
