@@ -50,7 +50,7 @@ def problem():
 
 def decide(model, posterior, x, chunks):
     pred = bd.predict_proba(model, posterior, "y", {"x": x}, states=STATES, chunks=chunks)
-    return bd.decide(pred, LOSS, reject=bd.Reject(cost=2.5)).compute()
+    return bd.decide(pred, LOSS, reject=bd.Reject(cost=2.5)).compute(progressbar=False)
 
 
 def measure(where):

@@ -131,15 +131,16 @@ def _graph(job: Job, layout: Layout, lazy: list[CaseArray], chunks: Mapping[Hash
     """Dask arrays in which each task takes one chunk of cases, with all their draws."""
     import dask
     import dask.array as da
+    from dask.layers import ArraySliceDep
 
     dims, axes = layout.case_dims, {dim: i for i, dim in enumerate(layout.sizes)}
     index = tuple(axes[dim] for dim in dims)
     empty = {array: array.holding(np.empty((0,) * len(array.dims))) for array in lazy}
     kernel = map_arrays(job.kernel, lambda array: empty.get(array, array))
     task = _Task(replace(job, kernel=kernel, progress=None), layout, list(empty.values()))
-    arguments: list[Any] = [dask.delayed(task, traverse=False), None]
-    for dim in dims:
-        arguments += [da.arange(layout.sizes[dim], chunks=(chunks[dim],)), (axes[dim],)]
+    # A cluster holds back only tasks without inputs of their own. So the windows are no array, or predictions pile up.
+    windows = ArraySliceDep(tuple(chunks[dim] for dim in dims))
+    arguments: list[Any] = [dask.delayed(task, traverse=False), None, windows, index]
     for array in lazy:
         data = array.variable.data.rechunk(tuple(chunks.get(dim, -1) for dim in array.dims))
         arguments += [data, tuple(axes.setdefault(dim, len(axes)) for dim in array.dims)]
@@ -168,11 +169,11 @@ class _Task:
     def __init__(self, job: Job, layout: Layout, empty: list[CaseArray]) -> None:
         self.job, self.layout, self.empty = job, layout, empty
 
-    def run(self, *pieces: np.ndarray) -> dict[str, np.ndarray]:
-        """The outputs of a chunk, from its positions along each case dim and its part of each lazy array."""
+    def run(self, place: tuple[slice, ...], *pieces: np.ndarray) -> dict[str, np.ndarray]:
+        """The outputs of a chunk, from its `place` along the case dims and its part of each lazy array."""
         job, dims = self.job, self.layout.case_dims
-        window = {dim: slice(int(at[0]), int(at[-1]) + 1) for dim, at in zip(dims, pieces, strict=False)}
-        parts = dict(zip(self.empty, pieces[len(dims) :], strict=True))
+        window = {dim: slice(span.start, span.stop) for dim, span in zip(dims, place, strict=True)}
+        parts = dict(zip(self.empty, pieces, strict=True))
         kernel = map_arrays(job.kernel, lambda a: a.holding(parts[a]) if a in parts else a.isel(window))
         results = _run_blocks(replace(job, kernel=kernel), self.layout.isel(window), threads=1)
         across = tuple(dims.index(dim) for dim in self.layout.total_dims)

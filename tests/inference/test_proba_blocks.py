@@ -5,6 +5,7 @@ import numpy as np
 import pymc as pm
 import pytest
 import xarray as xr
+from dask.core import get_deps
 from distributed import Client, LocalCluster
 from scipy import stats
 
@@ -67,6 +68,14 @@ def test_worker_processes():
     with LocalCluster(**options) as cluster, Client(cluster):
         pred = predict(chunks=40).compute()
     assert_bayes(pred, expected, range(3))
+
+
+def test_no_chunk_waits_for_an_input_of_its_own():
+    """Only then does a cluster hold predictions back until there is room for them."""
+    data = predict(chunks=10).probability.data
+    inputs, _ = get_deps(data.dask.to_dict())
+    assert data.npartitions == 15
+    assert sum(not needed for needed in inputs.values()) == 1
 
 
 def test_a_result_that_cannot_fit_is_refused_at_once(monkeypatch):
