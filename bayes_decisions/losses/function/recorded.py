@@ -21,8 +21,8 @@ from bayes_decisions.losses.function.expression import Expression, Leaf, express
 from bayes_decisions.losses.function.symbolic_array import Node, Symbolic, node_of
 from bayes_decisions.losses.protocol import Cases, Losses, of_action
 
-#: Losses computed at once in a search: few enough for every intermediate array to stay in cache.
-_TILE = 2**16
+#: Losses computed at once in a search: few enough to stay in cache, enough that threads seldom wait for Python.
+_TILE = 2**17
 
 
 @dataclass(frozen=True, kw_only=True)
