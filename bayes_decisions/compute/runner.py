@@ -172,7 +172,7 @@ class _Task:
     def run(self, place: tuple[slice, ...], *pieces: np.ndarray) -> dict[str, np.ndarray]:
         """The outputs of a chunk, from its `place` along the case dims and its part of each lazy array."""
         job, dims = self.job, self.layout.case_dims
-        window = {dim: slice(span.start, span.stop) for dim, span in zip(dims, place, strict=True)}
+        window = dict(zip(dims, place, strict=True))
         parts = dict(zip(self.empty, pieces, strict=True))
         kernel = map_arrays(job.kernel, lambda a: a.holding(parts[a]) if a in parts else a.isel(window))
         results = _run_blocks(replace(job, kernel=kernel), self.layout.isel(window), threads=1)

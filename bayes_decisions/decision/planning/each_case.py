@@ -238,6 +238,6 @@ class _Case:
         action = CaseArray("plan", xr.Variable(over, plan.reshape(layout.shape(over))))
         with contextlib.suppress(Exception):  # It may need all the cases, and then the message does without.
             result = function(action, 0, layout, lambda array: array.variable.to_numpy().copy())
-            bad = (result.isnull() | (abs(result) == np.inf)).any([dim for dim in result.dims if dim not in over])
+            bad = (~xr.ufuncs.isfinite(result)).any([dim for dim in result.dims if dim not in over])
             return first_bad(bad, bad)[1] if bad.any() else ""
         return ""
